@@ -11,30 +11,30 @@ from sklearn.utils import ClassifierTags, RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_idiv._assess import Context, Observed, Settings, build_assessments
-from sklearn_idiv._assessment import Assessment
-from sklearn_idiv._base import ReferenceEstimator
-from sklearn_idiv._batches import assess_batches
+from sklearn_idiv._explain.estimates import ReferenceLosses
 from sklearn_idiv._explain.importance import Source
-from sklearn_idiv._infer.estimates import ReferenceLosses
-from sklearn_idiv._infer.metrics.watch import Watch, choose_watches
-from sklearn_idiv._infer.verdict import AUTO_SHARE, auto_tolerance
 from sklearn_idiv._inputs.grouping import split_segments
 from sklearn_idiv._inputs.labels import as_groups
+from sklearn_idiv._inputs.parameters import check_between
 from sklearn_idiv._inputs.rows import as_rows, is_stream, is_table
-from sklearn_idiv._migrations import estimator_from_format_1
 from sklearn_idiv._model.columns import pipeline_schema
+from sklearn_idiv._model.estimator import ReferenceEstimator
 from sklearn_idiv._model.guards import leak_doubts
 from sklearn_idiv._model.networks import TorchAdapter
 from sklearn_idiv._model.outputs import Sample
 from sklearn_idiv._model.running import last_step, unwrap
 from sklearn_idiv._model.sharing import all_or_nothing
-from sklearn_idiv._parameters import check_between
+from sklearn_idiv._model.threads import one_blas_thread
 from sklearn_idiv._ratio.estimator import RatioNet, check_ratio, settle_ratio
-from sklearn_idiv._segments import Segment, Segments
-from sklearn_idiv._series import AssessmentSeries
+from sklearn_idiv._results.assessing import Context, Observed, Settings, build_assessments
+from sklearn_idiv._results.assessment import Assessment
+from sklearn_idiv._results.batches import assess_batches
+from sklearn_idiv._results.segments import Segment, Segments
+from sklearn_idiv._results.series import AssessmentSeries
+from sklearn_idiv._results.verdict import AUTO_SHARE, auto_tolerance
+from sklearn_idiv._results.watched import Watch, choose_watches
+from sklearn_idiv._saving.format1 import estimator_from_format_1
 from sklearn_idiv._stats.significance import design_effect
-from sklearn_idiv._threads import one_blas_thread
 from sklearn_idiv._typing import Array, Rows, Seed
 
 

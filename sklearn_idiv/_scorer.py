@@ -6,9 +6,9 @@ from typing import Any
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_idiv._estimator import DiscrepancyEstimator
+from sklearn_idiv._inputs.parameters import draw_seed
 from sklearn_idiv._inputs.rows import as_rows
-from sklearn_idiv._parameters import draw_seed
-from sklearn_idiv._saving import Saved
+from sklearn_idiv._saving.format import Saved
 from sklearn_idiv._typing import Rows, Seed
 
 

@@ -27,7 +27,7 @@ from sklearn_idiv import (
     make_target_scorer,
 )
 from sklearn_idiv._pickled import column_words, level_keys
-from sklearn_idiv._saving import SCHEMA, Record
+from sklearn_idiv._saving.format import SCHEMA, Record
 
 X, y = table(400, 1)
 
@@ -207,7 +207,7 @@ def test_the_default_models_terms_for_words_never_change():
 
 def test_a_newer_format_is_refused(idiv, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("sklearn_idiv._saving.FORMAT", 3)
+        patch.setattr("sklearn_idiv._saving.format.FORMAT", 3)
         saved = pickle.dumps(idiv)
     with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         pickle.loads(saved)

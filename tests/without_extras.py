@@ -14,7 +14,7 @@ result = idiv.assess(3 * X)
 print(result)
 assert result.verdict == "degraded"
 assert files("sklearn_idiv").joinpath("py.typed").is_file()
-assert files("sklearn_idiv._report").joinpath("templates/assessment.html").is_file()
+assert files("sklearn_idiv._results").joinpath("templates/assessment.html").is_file()
 assert "<h1>The model has most likely degraded" in result.to_html()  # torch brings jinja2 along
 for call, extra in [
     (result.plot, "report"),

@@ -21,8 +21,8 @@ from scipy.special import logsumexp
 from tasks import R
 
 from sklearn_idiv import Assessment
-from sklearn_idiv._infer.labels.class_drift import ClassDrift
-from sklearn_idiv._infer.labels.drift import SCALE_WEIGHTS, SCALES
+from sklearn_idiv._posterior.class_drift import ClassDrift
+from sklearn_idiv._posterior.drift import SCALE_WEIGHTS, SCALES
 
 # A batch with no shift counts for this much of a task's natural ones.
 NO_SHIFT_WEIGHT = 1 / 3

@@ -74,7 +74,7 @@ def grade_left_out(records: dict[str, pd.DataFrame], args: argparse.Namespace) -
 
     def without_its_task(case: Any) -> Iterator[dict[str, Any]]:
         fold = folds[case.name.split("/")[0]]
-        with patch("sklearn_idiv._infer.inference.coefficients", lambda name: Coefficients.from_json(fits[name][fold])):
+        with patch("sklearn_idiv._posterior.prior.coefficients", lambda name: Coefficients.from_json(fits[name][fold])):
             yield from assessed(case)
 
     families = args.only.split(",") if args.only else list(grade.TARGETS)[: 4 if args.data else 2]

@@ -21,10 +21,10 @@ from variants import catalogue_variant, made_variant, with_whole_table_fault
 
 from sklearn_idiv import DiscrepancyEstimator, RatioNet, TorchClassifier
 from sklearn_idiv._explain.comparison import compare
+from sklearn_idiv._explain.estimates import ReferenceLosses
+from sklearn_idiv._explain.evidence import gather
 from sklearn_idiv._explain.importance import Source as Rows
 from sklearn_idiv._explain.reference import LEAST_ROWS
-from sklearn_idiv._infer.estimates import ReferenceLosses
-from sklearn_idiv._infer.evidence import gather
 from sklearn_idiv._inputs.labels import encode
 from sklearn_idiv._model.losses import CLASS_LOSSES, VALUE_LOSSES, Loss
 from sklearn_idiv._model.outputs import Sample

@@ -26,7 +26,7 @@ from scipy.optimize import minimize
 
 from sklearn_idiv import Monitor
 from sklearn_idiv._infer.stream.carry import WINDOW
-from sklearn_idiv._infer.stream.filter import Filter, History
+from sklearn_idiv._posterior.forecast import Filter, History
 
 # Periods of delay, labels a period (None for all), and how much each such case counts.
 SCENARIOS = [(1, None, 1.0), (3, None, 0.25), (1, 50, 0.25)]

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn_idiv._explain.reference import DIAGNOSIS_ROWS, Reference
 from sklearn_idiv._explain.view import CHUNK_ROWS
 from sklearn_idiv._model.outputs import Sample
+from sklearn_idiv._model.threads import one_blas_thread
 from sklearn_idiv._ratio.crossfit import CrossFit, LogRatio
 from sklearn_idiv._stats.weighting import flatten
-from sklearn_idiv._threads import one_blas_thread
 from sklearn_idiv._typing import Array
 
 # The weights are flattened until they are worth this share of the reference's rows.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_idiv._extras import import_extra
+from sklearn_idiv._inputs.extras import import_extra
 
 KINDS: dict[str, Any] = {
     "text": str,

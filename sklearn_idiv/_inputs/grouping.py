@@ -8,12 +8,12 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from sklearn_idiv._extras import import_extra
 from sklearn_idiv._inputs.cells import as_datetime, cells_of
+from sklearn_idiv._inputs.extras import import_extra
 from sklearn_idiv._inputs.keys import LEAST_MEAN_ROWS, MAX_SEGMENTS, Segmentation, hash_keys
+from sklearn_idiv._inputs.parameters import check_count
 from sklearn_idiv._inputs.rows import as_frame, column_names, count_rows, take_rows
 from sklearn_idiv._inputs.schema import Schema
-from sklearn_idiv._parameters import check_count
 from sklearn_idiv._typing import Array, Rows
 
 PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_idiv._extras import import_extra
+from sklearn_idiv._inputs.extras import import_extra
 from sklearn_idiv._typing import Array
 
 # Pillow's own threshold for a decompression bomb; such an image takes 270 MB as RGB.

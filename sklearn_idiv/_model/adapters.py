@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_idiv._inputs.datasets import labelled_rows
 from sklearn_idiv._inputs.labels import as_targets
+from sklearn_idiv._inputs.parameters import check_choice
 from sklearn_idiv._inputs.rows import align_columns, as_rows, column_names, count_columns
 from sklearn_idiv._model.outputs import Outputs, class_outputs, value_outputs
 from sklearn_idiv._model.scales import check_range, detect_output
 from sklearn_idiv._model.sharing import SharingEstimator, all_or_nothing
-from sklearn_idiv._parameters import check_choice
 from sklearn_idiv._typing import Array, Rows
 
 

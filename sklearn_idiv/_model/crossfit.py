@@ -13,10 +13,10 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from sklearn_idiv._inputs.parameters import check_count
 from sklearn_idiv._inputs.rows import take_columns, take_rows
 from sklearn_idiv._model.outputs import Outputs
 from sklearn_idiv._model.running import Fitted
-from sklearn_idiv._parameters import check_count
 from sklearn_idiv._typing import Array, Rows
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_idiv._inputs.parameters import check_choice
 from sklearn_idiv._model.outputs import Outputs
-from sklearn_idiv._parameters import check_choice
 from sklearn_idiv._typing import Array
 
 # scikit-learn's log_loss clips probabilities at machine precision, so that one row cannot make the mean infinite.

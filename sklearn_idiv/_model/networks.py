@@ -10,14 +10,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, get_tags
 
 from sklearn_idiv._inputs.datasets import class_names, name_labels
+from sklearn_idiv._inputs.parameters import check_count
 from sklearn_idiv._inputs.rows import as_frame, count_columns, is_image, is_torch
-from sklearn_idiv._migrations import torch_from_format_1
 from sklearn_idiv._model.adapters import Adapter, ClassifierAdapter, ModelAdapter, Pass, RegressorAdapter
 from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._model.reading import Reading
 from sklearn_idiv._model.sharing import all_or_nothing
-from sklearn_idiv._parameters import check_count
-from sklearn_idiv._saving import pack
+from sklearn_idiv._saving.format import pack
+from sklearn_idiv._saving.format1 import torch_from_format_1
 from sklearn_idiv._typing import Array, Rows
 
 

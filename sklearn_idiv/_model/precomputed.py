@@ -9,13 +9,13 @@ from scipy.special import expit
 from sklearn.utils import Tags, check_array
 
 from sklearn_idiv._inputs.labels import encode
+from sklearn_idiv._inputs.parameters import check_between
 from sklearn_idiv._inputs.rows import as_frame, column_names, count_columns, is_table, is_torch, take_columns
 from sklearn_idiv._inputs.table import spread_vectors
-from sklearn_idiv._migrations import logged_from_format_1
 from sklearn_idiv._model.adapters import ClassifierAdapter, ModelAdapter, Pass, RegressorAdapter
 from sklearn_idiv._model.outputs import Outputs
 from sklearn_idiv._model.scales import check_logits, check_still_logits, check_width
-from sklearn_idiv._parameters import check_between
+from sklearn_idiv._saving.format1 import logged_from_format_1
 from sklearn_idiv._typing import Array, Rows
 
 

@@ -8,10 +8,10 @@ from weakref import WeakValueDictionary
 from sklearn.base import BaseEstimator, clone
 
 from sklearn_idiv._inputs.rows import is_torch
-from sklearn_idiv._migrations import modules_from_format_1
 from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._pickled import load_module
-from sklearn_idiv._saving import Saved, stamp, unstamp
+from sklearn_idiv._saving.format import Saved, stamp, unstamp
+from sklearn_idiv._saving.format1 import modules_from_format_1
 
 
 @contextmanager

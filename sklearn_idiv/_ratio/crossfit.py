@@ -9,12 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_idiv._inputs.parameters import draw_seed
 from sklearn_idiv._model.crossfit import deal
 from sklearn_idiv._model.device import resolve_device
-from sklearn_idiv._parameters import draw_seed
+from sklearn_idiv._model.threads import one_torch_thread
 from sklearn_idiv._stats.arrays import chunks, pick, take
 from sklearn_idiv._stats.significance import rank_z
-from sklearn_idiv._threads import one_torch_thread
 from sklearn_idiv._typing import Array
 
 # Standardised inputs are cut off here, so that one wild value cannot swamp the gradient.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_idiv._parameters import check_between
+from sklearn_idiv._inputs.parameters import check_between
 from sklearn_idiv._typing import Array
 
 

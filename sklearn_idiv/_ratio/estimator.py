@@ -7,9 +7,9 @@ from sklearn.base import clone
 from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklearn_idiv._inputs.parameters import check_between, check_count, draw_seed
 from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._model.sharing import SharingEstimator, all_or_nothing
-from sklearn_idiv._parameters import check_between, check_count, draw_seed
 from sklearn_idiv._ratio.crossfit import LogRatio, Pool, cross_fit
 from sklearn_idiv._typing import Array, Seed
 

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_idiv._base import ReferenceEstimator
 from sklearn_idiv._inputs.labels import as_groups
+from sklearn_idiv._model.estimator import ReferenceEstimator
 from sklearn_idiv._model.outputs import Sample
 from sklearn_idiv._model.sharing import all_or_nothing
+from sklearn_idiv._model.threads import one_blas_thread
 from sklearn_idiv._ratio.summary import OutputSummary
-from sklearn_idiv._threads import one_blas_thread
 from sklearn_idiv._typing import Array, Rows, Seed
 
 # Held-out statistics need two rows in each half of each side.

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_idiv._explain.reference import DIAGNOSIS_ROWS
+from sklearn_idiv._inputs.parameters import check_between, check_choice
 from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._model.outputs import Sample
-from sklearn_idiv._parameters import check_between, check_choice
 from sklearn_idiv._ratio.crossfit import Pool, cross_fit
 from sklearn_idiv._ratio.divergence import i_divergence, likelihood_ratio
 from sklearn_idiv._ratio.estimator import RatioNet, check_ratio, settle_ratio

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_idiv._inputs.parameters import check_between, check_count
 from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._model.outputs import Sample
-from sklearn_idiv._parameters import check_between, check_count
 from sklearn_idiv._typing import Array, Seed
 from sklearn_idiv.baselines._base import FeatureBaseline
 

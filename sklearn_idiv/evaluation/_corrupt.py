@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_idiv._inputs.parameters import check_between, check_choice, draw_seed
 from sklearn_idiv._inputs.rows import is_torch
-from sklearn_idiv._parameters import check_between, check_choice, draw_seed
 from sklearn_idiv._typing import Seed
 
 # Each maps pixels in [0, 1], a rate and a generator to noisy pixels.

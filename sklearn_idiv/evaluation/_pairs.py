@@ -9,12 +9,12 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from sklearn_idiv._base import ReferenceEstimator
+from sklearn_idiv._inputs.parameters import check_count, draw_seed
+from sklearn_idiv._model.estimator import ReferenceEstimator
 from sklearn_idiv._model.outputs import Sample
-from sklearn_idiv._parameters import check_count, draw_seed
+from sklearn_idiv._model.threads import one_blas_thread
 from sklearn_idiv._parcel import receive, wrap
-from sklearn_idiv._saving import Saved
-from sklearn_idiv._threads import one_blas_thread
+from sklearn_idiv._saving.format import Saved
 from sklearn_idiv._typing import Array, Rows, Seed
 
 

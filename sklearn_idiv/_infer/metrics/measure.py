@@ -10,12 +10,12 @@ from sklearn import metrics
 from sklearn.exceptions import UndefinedMetricWarning
 
 from sklearn_idiv._explain.predictive import Predictive
-from sklearn_idiv._infer.known import Known
-from sklearn_idiv._infer.labels.knowledge import Knowledge
-from sklearn_idiv._infer.metrics.draws import Draws, exact, group_changes, shared_draws, weighted
-from sklearn_idiv._infer.metrics.metric import Metric, named_metrics
-from sklearn_idiv._infer.verdict import AUTO_POINTS, AUTO_SHARE
 from sklearn_idiv._model.outputs import Outputs
+from sklearn_idiv._posterior.draws import Draws, exact, group_changes, shared_draws, weighted
+from sklearn_idiv._posterior.labelled import Known
+from sklearn_idiv._posterior.metric import Metric, named_metrics
+from sklearn_idiv._posterior.posterior import Knowledge
+from sklearn_idiv._results.verdict import AUTO_POINTS, AUTO_SHARE
 from sklearn_idiv._stats.arrays import TINY
 from sklearn_idiv._stats.residuals import MASS, ResidualModel
 from sklearn_idiv._typing import Array

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from sklearn_idiv._explain.estimates import ReferenceLosses
 from sklearn_idiv._explain.predictive import Predictive
-from sklearn_idiv._infer.estimates import ReferenceLosses
 from sklearn_idiv._infer.interval import FITTED_LEVEL, FREEDOM
-from sklearn_idiv._infer.labels.class_drift import LEAST_PROBA, ClassDrift
-from sklearn_idiv._infer.labels.drift import Drift
-from sklearn_idiv._infer.labels.knowledge import Knowledge, with_range
-from sklearn_idiv._infer.labels.value_drift import ValueDrift
-from sklearn_idiv._infer.stream.filter import FILTERS, History
 from sklearn_idiv._infer.stretch import with_risk
 from sklearn_idiv._model.outputs import Outputs
+from sklearn_idiv._posterior.class_drift import LEAST_PROBA, ClassDrift
+from sklearn_idiv._posterior.drift import Drift
+from sklearn_idiv._posterior.forecast import FILTERS, History
+from sklearn_idiv._posterior.posterior import Knowledge, with_range
+from sklearn_idiv._posterior.value_drift import ValueDrift
 from sklearn_idiv._stats.arrays import TINY, draw
 from sklearn_idiv._stats.calibration import discriminant_slope
 from sklearn_idiv._typing import Array

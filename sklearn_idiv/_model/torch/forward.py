@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from sklearn_idiv._inputs.parameters import check_choice
 from sklearn_idiv._model.adapters import Pass
 from sklearn_idiv._model.outputs import check_size
 from sklearn_idiv._model.torch.calling import Caller
@@ -17,7 +18,6 @@ from sklearn_idiv._model.torch.feed import Feed
 from sklearn_idiv._model.torch.items import each_input, tensors_in
 from sklearn_idiv._model.torch.pooling import LAYERS, LayerCall, main_result, output_vectors, penultimate
 from sklearn_idiv._model.torch.state import evaluating, on_device
-from sklearn_idiv._parameters import check_choice
 from sklearn_idiv._typing import Array
 
 # Clones share their module, and a pass changes its mode and hooks until it ends.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from sklearn_idiv._extras import import_extra
+from sklearn_idiv._inputs.extras import import_extra
 from sklearn_idiv._inputs.images import load_image
 from sklearn_idiv._model.reading import Reading
 from sklearn_idiv._model.torch.items import each_input, has_parts, tensors_in

@@ -1,0 +1,1 @@
+"""A stream of batches with late labels, and its alarm."""

@@ -1,1 +1,0 @@
-"""The assessment, and its forms as text, plots and HTML."""

@@ -1,0 +1,1 @@
+"""The saved format, and the only code that knows older ones."""
