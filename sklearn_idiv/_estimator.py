@@ -12,11 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_idiv._explain.estimates import ReferenceLosses
-from sklearn_idiv._explain.importance import Source
+from sklearn_idiv._explain.importance import Importance, Source
 from sklearn_idiv._inputs.grouping import split_segments
 from sklearn_idiv._inputs.labels import as_groups
 from sklearn_idiv._inputs.parameters import check_between
 from sklearn_idiv._inputs.rows import as_rows, is_stream, is_table
+from sklearn_idiv._inputs.weights import check_length, read_weights
 from sklearn_idiv._model.columns import pipeline_schema
 from sklearn_idiv._model.estimator import ReferenceEstimator
 from sklearn_idiv._model.guards import leak_doubts
@@ -26,14 +27,13 @@ from sklearn_idiv._model.running import last_step, unwrap
 from sklearn_idiv._model.sharing import all_or_nothing
 from sklearn_idiv._model.threads import one_blas_thread
 from sklearn_idiv._ratio.estimator import RatioNet, check_ratio, settle_ratio
-from sklearn_idiv._results.assessing import Context, Observed, Settings, build_assessments
+from sklearn_idiv._results.assessing import Context, Learnt, Observed, Settings, diagnose
 from sklearn_idiv._results.assessment import Assessment
 from sklearn_idiv._results.batches import assess_batches
+from sklearn_idiv._results.limits import Limits
 from sklearn_idiv._results.segments import Segment, Segments
 from sklearn_idiv._results.series import AssessmentSeries
-from sklearn_idiv._results.verdict import AUTO_SHARE, auto_tolerance
-from sklearn_idiv._results.watched import Watch, choose_watches
-from sklearn_idiv._saving.format1 import estimator_from_format_1
+from sklearn_idiv._results.verdict import auto_tolerance
 from sklearn_idiv._stats.significance import design_effect
 from sklearn_idiv._typing import Array, Rows, Seed
 
@@ -111,8 +111,6 @@ class DiscrepancyEstimator(ReferenceEstimator):
     'degraded'
     """
 
-    # Pipeline.score routes sample_weight to its last step even when there is none.
-    __metadata_request__score: ClassVar = {"sample_weight": None}
     __metadata_request__fit: ClassVar = {"groups": True}
 
     def __init__(
@@ -146,7 +144,7 @@ class DiscrepancyEstimator(ReferenceEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
-    def fit(self, X: Rows, y: Any = None, groups: Any = None, **unsupported: Any) -> Self:
+    def fit(self, X: Rows, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Run the model over the reference and learn what its outputs mean.
 
         Parameters
@@ -159,23 +157,23 @@ class DiscrepancyEstimator(ReferenceEstimator):
         groups : array-like of shape (n_rows,), optional
             Rows that depend on each other, such as one patient's. They stay in one fold, and count for less. A
             few large groups are taken to be periods or sites, and the drift between them widens the interval.
-        **unsupported
-            Refused, ``sample_weight`` among them.
+        sample_weight : array-like of shape (n_rows,) or column name, optional
+            How many rows each stands for, or what is at stake in it. An untrained model is trained with them. A column
+            that is named here is no feature, unless the model was trained on it or names it.
 
         Returns
         -------
         self
         """
-        _refuse(unsupported)
         groups = as_groups(groups)
         with all_or_nothing(self):
-            self._fit_reference(X, y, groups)
+            self._fit_reference(X, y, groups, sample_weight)
             measures = self._loss(self._sample.outputs, self._sample.targets), self._sample.outputs.predicted
             self._dependence = 1.0 if groups is None else max(design_effect(values, groups) for values in measures)
             self._reference = self._learn(self._sample)
-            self._watched: tuple[Any, list[Watch]] | None = None
-            self._watches()
-            self._reference.reference  # noqa: B018 (it is learnt now, unless the estimator is loaded from a file)
+            self._settled: tuple[Any, Limits] | None = None
+            self._limits()
+            self._reference.baseline  # noqa: B018 (it is learnt now, unless the estimator is loaded from a file)
         return self
 
     def _check_parameters(self) -> None:
@@ -189,45 +187,58 @@ class DiscrepancyEstimator(ReferenceEstimator):
             check_between("tolerance", self.tolerance, closed=True)
         check_ratio(self.ratio)
 
-    def _learn(self, sample: Sample) -> ReferenceLosses:
+    def _learn(self, sample: Sample) -> Learnt:
         features = self._scorers.features
         categorical = np.zeros(sample.features.shape[1], bool)
         categorical[: len(features.levels)] = [levels is not None for levels in features.levels]
         source = Source(sample, categorical, self._dependence, self._scorers.seed, features.projection is not None)
-        return ReferenceLosses(source, self._loss)
+        return Learnt(ReferenceLosses(source, self._loss))
 
-    def _learnt(self) -> ReferenceLosses:
+    def _learnt(self) -> Learnt:
         self._check_fitted()
         return self._reference
 
     @property
     def tolerance_(self) -> float:
         """The tolerance in force."""
-        return self._tolerance(self._learnt())
+        return self._tolerance(self._learnt().losses.risk)
 
-    def _tolerance(self, losses: ReferenceLosses) -> float:
-        tolerance = auto_tolerance(losses) if self.tolerance == "auto" else float(self.tolerance)
-        return min(tolerance, losses.loss.ceiling - losses.risk)  # so that the limit is one that the loss can reach
+    def _tolerance(self, risk: float) -> float:
+        """Give the tolerance on the reference, or on a part of it with this risk."""
+        tolerance = auto_tolerance(self._learnt().losses, risk) if self.tolerance == "auto" else float(self.tolerance)
+        return min(tolerance, self._loss.ceiling - risk)  # so that the limit is one that the loss can reach
 
-    def _watches(self) -> list[Watch]:
-        if self._watched is None or self._watched[0] != self.metrics:
-            self._watched = copy(self.metrics), choose_watches(self.metrics, self._loss.classes, self._learnt().known)
-        return self._watched[1]
+    def _limits(self) -> Limits:
+        """Settle the limits, and do so again whenever `set_params` has changed what they follow from."""
+        parameters, learnt = (self.metrics, self.tolerance, self.confidence), self._learnt()
+        if self._settled is None or self._settled[0] != parameters:
+            limits = Limits(self._loss, learnt.losses.risk, self.tolerance_, float(self.confidence))
+            self._settled = tuple(map(copy, parameters)), limits.monitoring(self.metrics, learnt.sample)
+        return self._settled[1]
 
-    @one_blas_thread
-    def _build(self, losses: ReferenceLosses, batches: list[Observed], watches: list[Watch]) -> list[Assessment]:
+    def _settings(self) -> Settings:
         ratio, recipe = settle_ratio(self.ratio, self.device, self._scorers.seed), self._scorers.features
         columns = self._scorers.input_names if recipe.source == "columns" else []
         features = [columns[position] for position in recipe.positions] if columns else []
-        frozen, tolerance = len(self._scorers.models) == 1, self._tolerance(losses)
-        settings = Settings(ratio, self.gamma, tolerance, float(self.confidence), watches, frozen, columns, features)
-        return build_assessments(losses, batches, settings)
+        guarded, frozen = bool(self._limits().metrics), len(self._scorers.models) == 1
+        return Settings(ratio, self.gamma, float(self.confidence), guarded, frozen, columns, features)
+
+    def _snapshot(self) -> Self:
+        """Give a twin that shares everything that was learnt, and that a later `fit` or `set_params` leaves alone."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def _compare(self, reference: Sample, batch: Sample) -> float:
-        return self._build(self._learn(reference), [(batch, Context())], [])[0].discrepancy
+        learnt = self._learn(reference)
+        ((state, diagnosis),) = diagnose(learnt, [(batch, Context())], self._settings())
+        limits = Limits(self._loss, learnt.losses.risk, 0.0, float(self.confidence))
+        return Assessment._of(state, learnt.baseline, limits, diagnosis).discrepancy
 
-    def _observed(self, batches: Sequence[Rows]) -> list[Observed]:
+    def _observed(self, batches: Sequence[Rows], sample_weights: Sequence[Any]) -> list[Observed]:
         """Run the model over some batches, and note what else is known about each."""
+        self._check_fitted()
+        weights = list(map(read_weights, sample_weights, batches))
         tables, dtypes = zip(*map(self._conform, batches), strict=True)
         self._check_settings()  # set_params may have changed them since fit
         inputs = list(map(self._scorers.inputs, tables))
@@ -235,12 +246,24 @@ class DiscrepancyEstimator(ReferenceEstimator):
             Context(self._scorers.changes(table, changed), _images(self.estimator_, X))
             for X, table, changed in zip(tables, inputs, dtypes, strict=True)
         ]
-        return list(zip(self._scorers.observe_many(tables, inputs), contexts, strict=True))
+        samples = self._scorers.observe_many(tables, inputs)
+        for sample, own in zip(samples, weights, strict=True):
+            check_length(own, len(sample), "batch")
+        return [
+            (replace(one, weights=own), context) for one, own, context in zip(samples, weights, contexts, strict=True)
+        ]
 
+    @one_blas_thread
     def _assessed(self, batches: list[Observed]) -> list[Assessment]:
-        return self._build(self._learnt(), batches, self._watches())
+        learnt, limits = self._learnt(), self._limits()
+        return [
+            Assessment._of(state, learnt.baseline, limits, diagnosis, _images=context.images)
+            for (state, diagnosis), (_, context) in zip(
+                diagnose(learnt, batches, self._settings()), batches, strict=True
+            )
+        ]
 
-    def assess(self, X: Rows) -> Assessment:
+    def assess(self, X: Rows, *, sample_weight: Any = None) -> Assessment:
         """Assess a batch. This changes no state.
 
         Parameters
@@ -248,14 +271,16 @@ class DiscrepancyEstimator(ReferenceEstimator):
         X : rows
             Unlabelled rows, in the reference's form. A frame may have its columns in any order, further
             columns and other dtypes: the model gets the reference's.
+        sample_weight : array-like of shape (n_rows,) or column name, optional
+            How many rows each stands for, or what is at stake in it. Every figure is then weighted.
 
         Returns
         -------
         Assessment
         """
-        return self._assessed(self._observed([X]))[0]
+        return self._assessed(self._observed([X], [sample_weight]))[0]
 
-    def assess_many(self, X: Any, by: Any = None) -> AssessmentSeries:
+    def assess_many(self, X: Any, by: Any = None, *, sample_weight: Any = None) -> AssessmentSeries:
         """Assess many batches, in parallel through joblib. Each answer equals :meth:`assess` on that batch.
 
         Parameters
@@ -268,6 +293,8 @@ class DiscrepancyEstimator(ReferenceEstimator):
             ``"month"``, ``"quarter"``, ``"year"`` or a pandas alias such as ``"M"``, and applies to the datetime
             index or the only datetime column; ``("column", "month")`` and ``pandas.Grouper`` name the column. A
             list of columns or periods gives a batch for each combination, with a tuple as its key.
+        sample_weight : column name or array-like, optional
+            As in :meth:`assess`. Without ``by``, a column name, or a list or a mapping with an array for each batch.
 
         Returns
         -------
@@ -275,13 +302,15 @@ class DiscrepancyEstimator(ReferenceEstimator):
             In the sorted order of the groups, with the rows whose group is missing last.
         """
         check_is_fitted(self)
-        return assess_batches(self, X, by, self._scorers.schema, self.n_jobs, self.verbose)
+        return assess_batches(self, X, by, sample_weight, self._scorers.schema, self.n_jobs, self.verbose)
 
-    def assess_segments(self, X: Rows, by: Any, *, reference_by: Any = None) -> AssessmentSeries:
+    def assess_segments(
+        self, X: Rows, by: Any, *, reference_by: Any = None, sample_weight: Any = None
+    ) -> AssessmentSeries:
         """Judge each segment of a batch, such as a region, against the same segment of the reference.
 
-        A segment whose rows have changed in its own way gets its own diagnosis, and the others share one. That test,
-        and the verdict "degraded", allow for the number of segments.
+        Each segment is assessed by itself, so what happens to one does not change another's result. Those with under
+        50 rows share a diagnosis, and are "uncertain".
 
         Parameters
         ----------
@@ -291,6 +320,8 @@ class DiscrepancyEstimator(ReferenceEstimator):
             The columns whose values name the segments, or each row's segment.
         reference_by : array-like or data frame, optional
             Each reference row's segment. It is needed unless ``by`` names columns that the reference had.
+        sample_weight : array-like of shape (n_rows,) or column name, optional
+            As in :meth:`assess`. A segment whose rows all have the weight 0 is left out.
 
         Returns
         -------
@@ -298,38 +329,42 @@ class DiscrepancyEstimator(ReferenceEstimator):
             In the sorted order of the segments. Each result's ``reference_risk`` is that of its segment. For
             ``column_changes``, call :meth:`assess`.
         """
-        losses, X = self._learnt(), as_rows(X, "batch")
+        learnt, X = self._learnt(), as_rows(X, "batch")
         if is_stream(X):
             raise ValueError("A DataLoader or an IterableDataset cannot be split by `by`. Pass an indexable Dataset.")
-        parts = split_segments(X, by, reference_by, self._scorers.segments, len(self._sample))
-        ((batch, _),) = self._observed([X])
-
-        def diagnose(known: Array | None, rows: Array) -> Assessment:
-            against = losses if known is None else self._learn(self._sample.take(known))
-            return self._build(against, [(batch.take(rows), Context())], self._watches())[0]
-
-        def tolerance(risk: float) -> float:
-            # The error rate's default does not depend on the risk, and every other loss's is a share of it.
-            grows = self.tolerance == "auto" and losses.loss.name != "zero_one"
-            return min(AUTO_SHARE * risk if grows else self._tolerance(losses), losses.loss.ceiling - risk)
-
+        weights, (cast, _) = read_weights(sample_weight, X), self._conform(X)
+        found = split_segments(X, cast, by, reference_by, self._scorers.segments, len(self._sample))
+        ((batch, _),) = self._observed([cast], [weights])
+        counted = self._sample.row_weights > 0
+        parts = [
+            Segment(key, rows, known[counted[known]]) for key, rows, known in found if batch.row_weights[rows].any()
+        ]
         with one_blas_thread:
-            return Segments(
-                [Segment(*part) for part in parts], losses, batch, self.confidence, diagnose, tolerance
-            ).assess()
+            return Segments(parts, learnt, batch, self._settings(), self._limits(), self._tolerance).assess()
 
-    def discrepancy(self, X: Rows) -> float:
+    def weights_of(self, result: Assessment) -> Array:
+        """Return the :attr:`Assessment.weights` of one of this estimator's results, even if it was loaded from a file.
+
+        A saved result holds only a recipe for them if the reference has over 4,000 rows.
+        """
+        recipe, source = result._diagnosis.importance, self._learnt().losses.source
+        if not (isinstance(recipe, Importance) and isinstance(recipe.source, str)):
+            return result.weights
+        if recipe.source != source.digest:
+            raise ValueError("This result was not made from this estimator's whole reference.")
+        return replace(recipe, source=source)()
+
+    def discrepancy(self, X: Rows, *, sample_weight: Any = None) -> float:
         """Return the batch's discrepancy, in units of the loss. 0 means that the model sees no difference."""
-        return self.assess(X).discrepancy
+        return self.assess(X, sample_weight=sample_weight).discrepancy
 
-    def score(self, X: Rows, y: Any = None, **unsupported: Any) -> float:
+    def score(self, X: Rows, y: Any = None, sample_weight: Any = None) -> float:
         """Return ``-(reference_risk_ + discrepancy(X))``, minus I-Div's upper estimate of the batch's risk.
 
         ``y`` is ignored. Use it to choose models; do not tune ``ratio`` or ``gamma`` by it, since a network that
         sees nothing would win.
         """
-        _refuse(unsupported)
-        return -(self.discrepancy(X) + self.reference_risk_)
+        return -(self.discrepancy(X, sample_weight=sample_weight) + self.reference_risk_)
 
     def predict(self, X: Rows) -> Array:
         """Return the model's predictions."""
@@ -355,18 +390,12 @@ class DiscrepancyEstimator(ReferenceEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return {**state, "_reference": None, "_watched": None} if "_reference" in state else state
+        return {**state, "_reference": None, "_settled": None} if "_reference" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_reference" in state:
             self._reference = self._learn(self._sample)
-
-    @staticmethod
-    def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-        return (
-            estimator_from_format_1(state) | {"metrics": "auto"} | ({"_watched": None} if "_reference" in state else {})
-        )
 
 
 def _images(model: Any, X: Rows) -> Rows:
@@ -375,12 +404,7 @@ def _images(model: Any, X: Rows) -> Rows:
     return X if isinstance((steps or [final])[0], TorchAdapter) and not (is_stream(X) or is_table(X)) else None
 
 
-def _refuse(parameters: dict[str, Any]) -> None:
-    if given := [name for name, value in parameters.items() if value is not None]:
-        raise ValueError(f"DiscrepancyEstimator does not support {', '.join(given)}: every row counts once.")
-
-
-def assess(pipeline: Any, X: Rows) -> Assessment:
+def assess(pipeline: Any, X: Rows, *, sample_weight: Any = None) -> Assessment:
     """Assess a batch with a fitted ``Pipeline`` or search that ends in a :class:`DiscrepancyEstimator`.
 
     ``pipeline[-1].assess(X)`` would skip the preprocessing.
@@ -391,6 +415,8 @@ def assess(pipeline: Any, X: Rows) -> Assessment:
         The fitted pipeline, search or estimator.
     X : rows
         The batch, as the pipeline's first step takes it.
+    sample_weight : array-like of shape (n_rows,) or column name, optional
+        As in :meth:`DiscrepancyEstimator.assess`.
 
     Returns
     -------
@@ -400,7 +426,8 @@ def assess(pipeline: Any, X: Rows) -> Assessment:
     steps, final = unwrap(pipeline)
     if not isinstance(final, DiscrepancyEstimator):
         raise ValueError(f"pipeline must end in a DiscrepancyEstimator; it ends in {type(final).__name__}.")
+    weights = read_weights(sample_weight, X)
     X, _ = pipeline_schema(steps, X).conform(X, "the pipeline")
-    ((batch, context),) = final._observed([last_step(pipeline, X)[1]])
+    ((batch, context),) = final._observed([last_step(pipeline, X)[1]], [weights])
     images = _images(pipeline, X) if steps else context.images
     return final._assessed([(batch, replace(context, images=images, doubts=leak_doubts(steps)))])[0]

@@ -25,7 +25,9 @@ class TargetScorer(Saved):
         result = idiv.assess(self.X_target)
         # On a table's natural shifts, the estimates' errors differ more between models than their risks do.
         harms = (
-            ["fault"] if idiv._learnt().reference.setting.endswith("table") else ["fault", "unfamiliar", "new_class"]
+            ["fault"]
+            if idiv._learnt().losses.reference.setting.endswith("table")
+            else ["fault", "unfamiliar", "new_class"]
         )
         damaged = sum(result.explanations.get(name, 0) for name in harms) > 1 / 2
         return -(result.risk if damaged else result.reference_risk)

@@ -26,7 +26,7 @@ from sklearn_idiv._explain.evidence import gather
 from sklearn_idiv._explain.importance import Source as Rows
 from sklearn_idiv._explain.reference import LEAST_ROWS
 from sklearn_idiv._inputs.labels import encode
-from sklearn_idiv._model.losses import CLASS_LOSSES, VALUE_LOSSES, Loss
+from sklearn_idiv._model.losses import Loss, resolve_loss
 from sklearn_idiv._model.outputs import Sample
 
 YARDSTICK_SEEDS, VARIANT_SEEDS, BACKBONE_SEEDS, MADE_TABLES = (0, 1), (0, 1, 2, 3), (0, 1), 100
@@ -71,25 +71,22 @@ def sources(data: Path | None) -> Iterator[Source]:
 
 
 def batch_records(rows: Rows, classes: Any, batches: list[tuple[dict, Sample]]) -> Iterator[dict[str, Any]]:
-    """Give one record for each batch and loss. The default loss comes first."""
-    rules, reference = VALUE_LOSSES if classes is None else CLASS_LOSSES, rows.reference
-    default, *others = (ReferenceLosses(rows, Loss(rule, classes)) for rule in rules)
+    """Give one record for each batch, under the default loss."""
+    reference = rows.reference
+    losses = ReferenceLosses(rows, Loss(resolve_loss("auto", regression=classes is None), classes))
     for about, sample in batches:
-        view = reference.look(sample)
-        (comparison,) = compare(reference, [view], RatioNet(device="cpu", random_state=0))
-        evidence, design_effect = gather(comparison, default), comparison.units.design_effect
-        # Only the error rate is defined for a row of an unknown class.
-        for losses in [default, *others * bool(classes is None or sample.targets.min() >= 0)]:
-            estimates = {e.name: losses.estimate(e, view, design_effect) for e in evidence.explanations}
-            yield about | {
-                "setting": reference.setting,
-                "loss": losses.loss.name,
-                "default": losses is default,
-                "truth": losses.loss(sample.outputs, sample.targets).mean(),
-                "unchanged": losses.risk,
-                "statistics": evidence.statistics,
-                "estimates": {name: (e.risk, e.error, e.spread) for name, e in estimates.items()},
-            }
+        (comparison,) = compare(reference, [reference.look(sample)], RatioNet(device="cpu", random_state=0))
+        evidence = gather(comparison, losses)
+        yield about | {
+            "setting": reference.setting,
+            "truth": losses.loss(sample.outputs, sample.targets).mean(),
+            "unchanged": losses.risk,
+            "statistics": evidence.statistics,
+            "estimates": {
+                one.name: (found.risk, found.error, found.spread)
+                for one, found in zip(evidence.explanations, evidence.estimates, strict=True)
+            },
+        }
 
 
 def case_records(case: Case, key: list[dict[str, Any]], source: Source) -> Iterator[dict[str, Any]]:
@@ -101,7 +98,7 @@ def case_records(case: Case, key: list[dict[str, Any]], source: Source) -> Itera
         if len(batch.y) >= LEAST_ROWS:
             sample = replace(idiv._observe(batch.X), targets=batch.y if classes is None else encode(batch.y, classes))
             batches.append((rivals | about | {"kind": batch.kind, "batch": batch.name}, sample))
-    yield from batch_records(idiv._learnt().source, classes, batches)
+    yield from batch_records(idiv._learnt().losses.source, classes, batches)
     if source.outputs_too:
         bare = [
             (about, replace(sample, features=sample.features[:, :0]))

@@ -13,7 +13,7 @@ class Setting:
     causes: str
     forms: str
     drift: str
-    margin: tuple[float, float]  # on the fitted widths, down and up, chosen by the coverage of left-out tasks
+    margin: float  # on the fitted size of the drift, chosen by the coverage of left-out tasks
     ridge: float = 3e-4
 
 
@@ -26,7 +26,7 @@ SETTINGS = {
             company neighbour_distance""",
         forms="mix_z_gain unfamiliar/old_shares_rise noise_with_mix_gain with_mix_gain noise_with_mix_misfit_z",
         drift="far_rows median_column_move change",
-        margin=(0.9, 1.0),
+        margin=1.0,
     ),
     "regressor/table": Setting(
         causes="""sampling_noise output_move output_spread_change neighbour_distance feature_z diffuse_z diffuse_move
@@ -34,7 +34,7 @@ SETTINGS = {
             others_follow_misfit company broken_evidence broken_share fault/alone_rise rise""",
         forms="far_rows",
         drift="far_rows median_column_move others_move moved_columns output_spread",
-        margin=(1.3, 1.3),
+        margin=1.0,
     ),
     "classifier/embedding": Setting(
         causes="""output_z feature_divergence feature_z median_column_move odd_column relevant_foreign_share
@@ -45,7 +45,7 @@ SETTINGS = {
         forms="""mix_z_gain unfamiliar/old_shares_rise cluster_separation output_divergence output_z confidence_drop
             neighbour_agreement covariance_gain""",
         drift="style_move change",
-        margin=(0.7, 1.0),
+        margin=1.0,
         ridge=7e-4,
     ),
     "classifier/outputs": Setting(
@@ -54,13 +54,13 @@ SETTINGS = {
             novel_spread known_misfit_z logit_drop rise""",
         forms="mix_z_gain unfamiliar/old_shares_rise cluster_separation output_divergence",
         drift="far_rows output_divergence change",
-        margin=(0.85, 1.0),
+        margin=1.0,
     ),
     "regressor/outputs": Setting(
         causes="sampling_noise output_divergence output_z output_move output_spread output_spread_change far_rows rise",
         forms="far_rows output_spread unfamiliar/ranks_rise",
         drift="far_rows output_divergence reference_error",
-        margin=(1.3, 1.3),
+        margin=1.0,
     ),
 }
 
@@ -80,7 +80,6 @@ FAULTS = ["fault", "corrupted", "mixed", "harmless"]
 ORIGINS = {"yardstick": 1.0, "variant": 0.7, "made": 0.4}
 # There are five data sets of images and texts and 55 tables, so each of the former counts for more.
 BACKBONE_WEIGHT = 20.0
-OTHER_LOSS_WEIGHT = 0.15
 
 
 def is_backbone(records: pd.DataFrame) -> pd.Series:
@@ -94,9 +93,9 @@ def data_set(task: str) -> str:
 
 def record_weights(records: pd.DataFrame) -> np.ndarray:
     """Let every task count once for each kind of batch."""
-    counts = records.groupby(["origin", "task", "kind", "loss"])["kind"].transform("size")
+    counts = records.groupby(["origin", "task", "kind"])["kind"].transform("size")
     weights = records["origin"].map(ORIGINS) * records["kind"].map(KINDS).fillna(1) / counts
-    weights *= np.where(is_backbone(records), BACKBONE_WEIGHT, 1) * np.where(records["default"], 1, OTHER_LOSS_WEIGHT)
+    weights *= np.where(is_backbone(records), BACKBONE_WEIGHT, 1)
     # Outputs alone cannot show a fault that leaves them as they were, and no interval could usefully allow for one.
     unseen = np.array([found["output_z"] < 2 for found in records["statistics"]]) & records["kind"].isin(FAULTS)
     weights *= np.where(records["setting"].str.endswith("outputs"), np.where(records["kind"] == "same", 3, ~unseen), 1)

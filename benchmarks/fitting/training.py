@@ -1,12 +1,12 @@
 """Fitting one setting's coefficients, in two stages.
 
 The causes' logits are a multinomial regression on what really happened, for which every batch is an example. The rest
-is fitted to the true risks, by the absolute error and the interval score. It has few parameters, because each task
-shows only one kind of natural drift.
+is fitted to the true risks, by the absolute error and the log score of the risk's distribution under the prior. It has
+few parameters, because each task shows only one kind of natural drift.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,38 +14,73 @@ import pandas as pd
 import torch
 from settings import CAUSES, Setting, record_weights, true_causes
 
-from sklearn_idiv._explain.weights import BY_EXPLANATION, BY_STATISTIC, Coefficients
-from sklearn_idiv._infer.interval import FITTED_LEVEL, Estimates, combine, risk_and_interval
+from sklearn_idiv._explain.weights import (
+    BY_EXPLANATION,
+    BY_STATISTIC,
+    SCALE_WEIGHTS,
+    SCALES,
+    Coefficients,
+    RiskScale,
+    drift_coefficients,
+)
+from sklearn_idiv._posterior.drift import FEATURES
 
 # A typical error of the error rate, and of a regressor's log risk.
 UNITS = {False: 0.035, True: 0.12}
-# The parts of the second stage's objective, beside the interval score.
-ERROR_WEIGHT, CAUSE_WEIGHT = 10.0, 1.0
+# The parts of the second stage's objective, beside the log score.
+ERROR_WEIGHT, CAUSE_WEIGHT = 2.0, 0.3
 # Where the second stage starts, and how strongly it is held there.
-STARTS = {"drift": -3.5, "rise": -1.7, "disagreement": 0.5}
-RIDGES = {
-    "on_form": 0.03,
-    "on_drift": 0.4,
-    "intercept": 0.012,
-    "drift": 0.004,
-    "rise": 0.012,
-    "offset": 0.3,
-    "disagreement": 0.0,
-}
+STARTS = {"drift": -4.0, "rise": -2.3}
+RIDGES = {"on_form": 0.008, "on_drift": 0.1, "intercept": 0.003, "drift": 0.002, "rise": 0.004, "offset": 0.08}
+# The middles of the thirds of the distribution of a regressor's move, against its root mean square.
+MOVES = torch.tensor([0.55, 0.9, 1.4]).double()
+
+
+@dataclass(frozen=True)
+class Risks:
+    """Every explanation's estimate for some records, with shape (records, explanations), and the true risks."""
+
+    scale: RiskScale
+    risks: torch.Tensor
+    errors: torch.Tensor
+    spreads: torch.Tensor
+    truth: torch.Tensor
+
+    @classmethod
+    def of(cls, records: pd.DataFrame, names: list[str]) -> "Risks":
+        table = torch.tensor([[found[name] for name in names] for found in records["estimates"]]).double()
+        before, truth = (torch.tensor(records[[name]].to_numpy(float)) for name in ("unchanged", "truth"))
+        return cls(RiskScale(before, records["family"].iloc[0] == "regression", torch), *table.permute(2, 0, 1), truth)
+
+    def mixture(self, fitted: Coefficients, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Give the weights, means and spreads of normals whose mixture is about the prior of the risk, on its scale.
+
+        The product draws the drift and then the targets. This is the same to first order, and can be differentiated.
+        """
+        sizes = fitted.drift_sizes(x, self.scale, self.risks, self.spreads)[..., None] * torch.tensor(SCALES)
+        weights = fitted.weights(x, torch)[..., None] * torch.tensor(SCALE_WEIGHTS)
+        means = self.scale(self.risks)[..., None] + fitted.offset[:, None] * sizes
+        spreads = (sizes**2 + (self.scale.slope(self.risks) * self.errors)[..., None] ** 2).sqrt()
+        if self.scale.regression:
+            # A move of the targets to either side raises the risk, the more so the less of the risk is a bias already.
+            terms = drift_coefficients(True).spreads
+            move = np.sqrt(2 * terms.offset**2 + terms.slope**2 + FEATURES * terms.feature**2) / terms.errors
+            moves = (move * sizes * (self.scale.reference_risk / self.risks).clip(max=1)[..., None])[..., None] * MOVES
+            means = means[..., None] + torch.log1p(0.8 * moves**2) / 2
+            weights, spreads = (part[..., None].expand(means.shape) for part in (weights / len(MOVES), spreads))
+        return weights.flatten(1), means.flatten(1), spreads.flatten(1)
+
+    def points(self, values: torch.Tensor) -> torch.Tensor:
+        """Move values from the scale to that on which errors are counted."""
+        return values if self.scale.regression else values.sigmoid()
+
+    def log_score(self, weights: torch.Tensor, means: torch.Tensor, spreads: torch.Tensor) -> torch.Tensor:
+        z = (self.scale(self.truth) - means) / spreads
+        return -torch.logsumexp(torch.log(weights / spreads + 1e-100) - z**2 / 2, dim=1)
 
 
 def statistics_of(records: pd.DataFrame, names: list[str]) -> np.ndarray:
     return np.array([[found.get(name, 0.0) for name in names] for found in records["statistics"]])
-
-
-def estimates_of(
-    records: pd.DataFrame, names: list[str], array: Callable[[Any], Any] = np.array
-) -> tuple[Estimates, np.ndarray]:
-    """Give the estimates, and the unit of each row: a regressor's reference risk, or 1."""
-    regression = records["family"].iloc[0] == "regression"
-    unit = records[["unchanged"]].to_numpy() ** regression
-    table = np.array([[found[name] for name in names] for found in records["estimates"]]).transpose(2, 0, 1) / unit
-    return Estimates(*map(array, table), array(records[["unchanged"]].to_numpy() / unit), regression), unit
 
 
 def minimise(objective: Callable[[], torch.Tensor], parameters: list[torch.Tensor], steps: int) -> None:
@@ -68,13 +103,13 @@ def start(records: pd.DataFrame, setting: Setting) -> tuple[Coefficients, list[s
     statistics = list(dict.fromkeys(f"{setting.causes} {setting.forms} {setting.drift}".split()))
     explanations = list(records["estimates"].iloc[0])
     causes = list(dict.fromkeys(CAUSES.get(name, name) for name in explanations))
-    values = statistics_of(records[records["default"]], statistics)
+    values = statistics_of(records, statistics)
     low, high = np.quantile(values, [0.002, 0.998], axis=0)
     unit = np.array([max(np.median(np.abs(column[column != 0])), 1e-3) for column in values.T])
     x, (s, k, c) = np.arcsinh(values.clip(low, high) / unit), map(len, (statistics, explanations, causes))
     member = [[CAUSES.get(name, name) == cause for cause in causes] for name in explanations]
-    shapes = {"on_cause": (s, c), "on_form": (s, k), "on_drift": (s, 2), "cause_intercept": k, "intercept": k}
-    shapes |= {"drift": (k, 2), "rise": (k, 2), "offset": k, "disagreement": 2}
+    shapes = {"on_cause": (s, c), "on_form": (s, k), "on_drift": s, "cause_intercept": k, "intercept": k}
+    shapes |= {"drift": k, "rise": k, "offset": k}
     arrays = {
         "low": low,
         "high": high,
@@ -93,10 +128,10 @@ def train(records: pd.DataFrame, setting: Setting) -> dict[str, Any]:
     """Fit on the records of one setting, and return its part of the coefficient file."""
     free, causes = start(records, setting)
     values = torch.tensor(statistics_of(records, free.statistics))
-    weights, default = torch.tensor(record_weights(records)), torch.tensor(records["default"].to_numpy().copy())
-    right = torch.tensor(true_causes(records[records["default"]], causes) * 1.0) @ free.cause.T
+    weights = torch.tensor(record_weights(records))
+    right = torch.tensor(true_causes(records, causes) * 1.0) @ free.cause.T
     masks = {
-        f"on_{name}": torch.tensor(np.isin(free.statistics, names.split()))[:, None]
+        f"on_{name}": torch.tensor(np.isin(free.statistics, names.split()))
         for name, names in (("cause", setting.causes), ("form", setting.forms), ("drift", setting.drift))
     }
     priors, log_unit, sharpness = (
@@ -106,18 +141,18 @@ def train(records: pd.DataFrame, setting: Setting) -> dict[str, Any]:
     )
 
     def current() -> Coefficients:
-        slopes = {name: mask * getattr(free, name) for name, mask in masks.items()}
+        slopes = {name: (mask * getattr(free, name).t()).t() for name, mask in masks.items()}
         slopes["on_cause"] = sharpness.exp() * slopes["on_cause"]
         return replace(
             free, **slopes, unit=free.unit * log_unit.exp(), cause_intercept=sharpness.exp() * (free.cause @ priors)
         )
 
     def cross_entropy(found: torch.Tensor) -> torch.Tensor:
-        return -weights[default] @ torch.log((found * right).sum(axis=1) + 1e-12) / weights[default].sum()
+        return -weights @ torch.log((found * right).sum(axis=1) + 1e-12)
 
     def first_stage() -> torch.Tensor:
         fitted = current()
-        found = fitted.weights(fitted.standardise(values[default], torch), torch)
+        found = fitted.weights(fitted.standardise(values, torch), torch)
         return (
             cross_entropy(found)
             + setting.ridge * free.on_cause.square().sum()
@@ -127,37 +162,27 @@ def train(records: pd.DataFrame, setting: Setting) -> dict[str, Any]:
 
     minimise(first_stage, [free.on_cause, priors, log_unit], 200)
     x = current().standardise(values, torch)
-    estimates, unit = estimates_of(records, free.explanations, torch.tensor)
-    truth, typical = torch.tensor(records[["truth"]].to_numpy() / unit), UNITS[estimates.regression]
-    target = estimates.stabilise(truth, torch)
-
-    def size(error: torch.Tensor) -> torch.Tensor:
-        return torch.sqrt(error[:, 0] ** 2 + (typical / 10) ** 2)  # a smooth absolute value
+    risks = Risks.of(records, free.explanations)
+    truth, typical = risks.points(risks.scale(risks.truth))[:, 0], UNITS[risks.scale.regression]
 
     def second_stage() -> torch.Tensor:
         fitted = current()
-        found = fitted.weights(x, torch)
-        centre, low, high = combine(fitted, x, found, estimates, FITTED_LEVEL, torch)
-        misses = (size(low - target) + size(target - high) - (high - low)[:, 0]) / 2
-        score = (high - low)[:, 0] + 2 / (1 - FITTED_LEVEL) * misses
-        error = size(centre - target if estimates.regression else centre**2 - truth)
+        shares, means, spreads = risks.mixture(fitted, x)
+        error = (((shares * risks.points(means)).sum(axis=1) - truth) ** 2 / typical**2 + 0.01).sqrt()
         ridge = sum(
             strength * (getattr(free, name) - STARTS.get(name, 0)).square().sum() for name, strength in RIDGES.items()
         )
-        return (
-            weights @ (score + ERROR_WEIGHT * default * error) / typical
-            + CAUSE_WEIGHT * cross_entropy(found[default])
-            + ridge
-        )
+        score = weights @ (risks.log_score(shares, means, spreads) + ERROR_WEIGHT * error)
+        return score + CAUSE_WEIGHT * cross_entropy(fitted.weights(x, torch)) + ridge
 
     minimise(second_stage, [sharpness, *(getattr(free, name) for name in RIDGES)], 60)
     return as_json(current(), causes, setting.margin)
 
 
-def as_json(fitted: Coefficients, causes: list[str], margin: tuple[float, float]) -> dict[str, Any]:
-    """Scale the interval by the margin, leaving the estimate as it is, and round to four digits."""
-    wider = {name: getattr(fitted, name) + torch.tensor(margin).log() for name in ("drift", "rise", "disagreement")}
-    fitted = replace(fitted, **wider, offset=fitted.offset / margin[1])
+def as_json(fitted: Coefficients, causes: list[str], margin: float) -> dict[str, Any]:
+    """Scale the drift's size by the margin, leaving its mean as it is, and round to four digits."""
+    wider = {name: getattr(fitted, name) + np.log(margin) for name in ("drift", "rise")}
+    fitted = replace(fitted, **wider, offset=fitted.offset / margin)
 
     def plain(values: torch.Tensor, digits: str = ".3f") -> Any:
         return [plain(value) for value in values] if values.ndim else float(format(values.item(), digits)) + 0.0
@@ -175,19 +200,16 @@ def as_json(fitted: Coefficients, causes: list[str], margin: tuple[float, float]
     }
     return {
         "causes": causes,
-        "disagreement": plain(fitted.disagreement),
         "explanations": explanations,
         "statistics": table(fitted.statistics, BY_STATISTIC),
     }
 
 
-def predict(plain: dict[str, Any], records: pd.DataFrame, confidence: float = FITTED_LEVEL) -> pd.DataFrame:
-    """Give each record's risk and interval, as the product would."""
+def scores(plain: dict[str, Any], records: pd.DataFrame) -> pd.DataFrame:
+    """Give each record's error and log score, as the second stage counts them."""
     fitted = Coefficients.from_json(plain)
-    x, (estimates, unit) = (
-        fitted.standardise(statistics_of(records, fitted.statistics)),
-        estimates_of(records, fitted.explanations),
-    )
-    found = np.transpose(risk_and_interval(fitted, x, fitted.weights(x), estimates, confidence)) * unit
-    found = np.minimum(found, np.where(records[["loss"]] == "zero_one", 1, np.inf))
-    return records.assign(idiv=found[:, 0], low=found[:, 1], high=found[:, 2])
+    fitted = replace(fitted, **{n: torch.tensor(a) for n, a in vars(fitted).items() if isinstance(a, np.ndarray)})
+    risks = Risks.of(records, fitted.explanations)
+    mixture = risks.mixture(fitted, fitted.standardise(torch.tensor(statistics_of(records, fitted.statistics)), torch))
+    error = (mixture[0] * risks.points(mixture[1])).sum(axis=1) - risks.points(risks.scale(risks.truth))[:, 0]
+    return pd.DataFrame({"error": 100 * error.abs(), "log score": risks.log_score(*mixture)}, records.index)

@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
-from weakref import WeakSet
 
 import numpy as np
 
@@ -32,9 +31,6 @@ class Source:
     seed: int
     mixed: bool
 
-    def __post_init__(self) -> None:
-        _in_memory.add(self)
-
     @cached_property
     def reference(self) -> Reference:
         """What is learnt from the rows."""
@@ -48,10 +44,6 @@ class Source:
         for values in (sample.outputs.scores, sample.targets, sample.features[:: len(sample) // DIAGNOSIS_ROWS + 1]):
             found.update(np.ascontiguousarray(values).data)
         return found.hexdigest()
-
-
-# Every estimator's, so that a result which was saved without its reference finds it again.
-_in_memory: WeakSet[Source] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -78,7 +70,11 @@ class Importance:
 
     def __call__(self) -> Array:
         """Weight every reference row."""
-        source = self._found()
+        if isinstance(source := self.source, str):
+            raise ValueError(
+                f"This result was saved without its reference, which has over {SAVED_WEIGHTS:,} rows. Load the estimator "
+                "that made it, and call its weights_of(result)."
+            )
         if self.function is None:
             return flatten(np.asarray(self.by_class)[source.sample.targets], WORTH)
         reference, sample = source.reference, source.sample
@@ -87,13 +83,3 @@ class Importance:
             logs = np.concatenate([self.function(reference.look(part).inputs, "cpu") for part in parts])
         logs[reference.labelled_rows[self.trained]] = self.held_out
         return flatten(np.exp(logs), WORTH)
-
-    def _found(self) -> Source:
-        if isinstance(self.source, Source):
-            return self.source
-        if found := next((one for one in list(_in_memory) if one.digest == self.source), None):
-            return found
-        raise ValueError(
-            f"This result was saved without its reference, which has over {SAVED_WEIGHTS:,} rows. To read its weights, "
-            "load the estimator that made it and keep that in a variable."
-        )

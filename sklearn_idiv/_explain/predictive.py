@@ -1,4 +1,4 @@
-"""The predictive distribution of each row's unknown target, from which every risk and metric follows."""
+"""The predictive distribution of each row's unknown target."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from sklearn_idiv._model.losses import Loss
 from sklearn_idiv._model.outputs import Outputs
-from sklearn_idiv._stats.arrays import chunks, pick, take
+from sklearn_idiv._stats.arrays import chunks, pick
 from sklearn_idiv._typing import Array
 
 
@@ -16,9 +16,9 @@ from sklearn_idiv._typing import Array
 class Predictive:
     """Candidate targets and their probabilities.
 
-    For classes, `support` has shape (1, candidates) and `mass` (rows, candidates). `novel` is each row's chance of
-    a class that the model does not know; in `mass` it is spread evenly over the classes that were not predicted, since
-    it is an error like those. For numbers, `support` has shape (rows, candidates) and
+    For classes, `mass` has shape (rows, candidates), and `support` has one row for all or one for each. `novel` is each
+    row's chance of a class that the model does not know; in `mass` it is spread evenly over the classes that were not
+    predicted, since it is an error like those. For numbers, `support` has shape (rows, candidates) and
     `mass` (1, candidates), and no candidate lies outside `bounds`.
     """
 
@@ -41,31 +41,22 @@ class Predictive:
         mass[np.arange(len(mass)), predicted] -= chance * (proba.shape[1] > 1) / others
         return cls(np.arange(proba.shape[1])[None], mass, novel=novel)
 
-    def class_shares(self, predicted: Array) -> Array:
-        """Give the rows' expected share in each known class."""
-        count, novel = self.mass.shape[1], np.broadcast_to(self.novel, len(predicted))
-        spread = (novel.sum() - np.bincount(predicted, novel, count)) / max(count - 1, 1) / len(predicted)
-        return np.maximum(self.mass.mean(axis=0, dtype=float) - spread, 0)
-
-    def take(self, rows: Array | slice, *, regression: bool) -> Self:
+    def take(self, rows: slice) -> Self:
         """Select rows by position."""
-        if regression:
-            return replace(self, support=self.support[rows])
-        return replace(
-            self, mass=take(self.mass, rows), novel=self.novel[rows] if isinstance(self.novel, np.ndarray) else 0.0
-        )
+        support, mass = (table if len(table) == 1 else table[rows] for table in (self.support, self.mass))
+        return replace(self, support=support, mass=mass, novel=0.0)
 
     def parts(self, outputs: Outputs) -> Iterator[tuple[Self, Outputs]]:
         """Go through the rows a chunk at a time."""
         for rows in chunks(len(outputs), self.mass.shape[1]):
-            yield self.take(rows, regression=outputs.regression), outputs.take(rows)
+            yield self.take(rows), outputs.take(rows)
 
     def _mean(self, table: Array) -> Array:
         return table @ self.mass[0] if len(self.mass) == 1 else np.einsum("ij,ij->i", table, self.mass)
 
     def expected(self, loss: Loss, outputs: Outputs) -> Array:
         """Give each row's expected loss."""
-        if loss.name == "zero_one":
+        if loss.name == "zero_one" and len(self.support) < len(self.mass):
             return np.maximum(1 - pick(self.mass, outputs.predicted).astype(float), 0)
         return np.concatenate([part._mean(loss.table(said, part.support)) for part, said in self.parts(outputs)])
 

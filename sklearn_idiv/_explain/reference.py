@@ -10,15 +10,16 @@ from sklearn_idiv._explain.dependence import Dependence
 from sklearn_idiv._explain.predictive import Predictive
 from sklearn_idiv._explain.view import View
 from sklearn_idiv._model.embedding import DIRECTIONS, is_embedding, learn_projection, project
-from sklearn_idiv._model.outputs import Outputs, Sample
+from sklearn_idiv._model.outputs import Sample
 from sklearn_idiv._ratio.summary import LIMIT, OutputSummary
 from sklearn_idiv._stats.additive import effects, encode, fit_curves, screen
-from sklearn_idiv._stats.arrays import TINY, column_means, draw, softmax
+from sklearn_idiv._stats.arrays import TINY, column_means, draw
 from sklearn_idiv._stats.calibration import ClassCalibration
 from sklearn_idiv._stats.marginal import Histograms
 from sklearn_idiv._stats.neighbours import Sphere, agreement
 from sklearn_idiv._stats.residuals import MASS, ResidualModel
 from sklearn_idiv._stats.support import Support
+from sklearn_idiv._stats.survey import information_weights, self_weighting
 from sklearn_idiv._stats.weighting import Moments, moments
 from sklearn_idiv._typing import Array
 
@@ -30,8 +31,6 @@ CALIBRATION_ROWS, CALIBRATION_CELLS = 20_000, 2_000_000
 MAX_COLUMNS = 64
 # With fewer rows on either side, the diagnosis could miss even a gross shift.
 LEAST_ROWS = 50
-# A monitor keeps this many features of every row, in a byte each.
-LEADING_CODES = 24
 
 T = TypeVar("T")
 
@@ -48,15 +47,18 @@ class Reference:
         self.sample, self.seed, self.categorical, self.regression = sample, seed, categorical, sample.outputs.regression
         width, everything = sample.outputs.scores.shape[1], np.arange(len(sample))
         size = min(CALIBRATION_ROWS, max(CALIBRATION_CELLS // width, DIAGNOSIS_ROWS))
-        self.labelled_rows = draw(everything, size, seed)
-        labelled = sample if size >= len(sample) else sample.take(self.labelled_rows)
+        self.labelled_rows = draw(everything[sample.row_weights > 0], size, seed)
+        labelled = sample if len(self.labelled_rows) == len(sample) else sample.take(self.labelled_rows)
         outputs, targets = labelled.outputs, labelled.targets
+        # Whatever takes no weights reads these of the labelled rows.
+        self.fair_rows = fair_rows(labelled, np.arange(len(labelled)), len(labelled), seed)
         self.summary = OutputSummary(outputs, seed)
         raw, self._learnt = self.summary.raw(outputs), dict[Any, Any]()
         if not self.regression:
-            self.classes = ClassCalibration.learn(raw, targets)
-            self.counts = np.bincount(sample.targets, minlength=width)
-            self.predicted_counts = np.bincount(sample.outputs.predicted, minlength=width)
+            self.classes = ClassCalibration.learn(raw, targets, labelled.weights)
+            self.counts, self.predicted_counts = (
+                effective_counts(classes, sample, width) for classes in (sample.targets, sample.outputs.predicted)
+            )
 
         self.rows = self.choose_rows(labelled)
         self._learn_features(labelled.features[self.rows], self.summary.linear(raw)[self.rows], mixed=mixed)
@@ -64,8 +66,11 @@ class Reference:
         self.view = self.labelled.take(self.rows)
         self.dependence = Dependence(self.view.sample, self.view.inputs, design_effect)
         if self.regression:
-            self._residuals = ResidualModel.learn(outputs.predicted, targets, self.labelled.features)
-            self._plain_residuals = ResidualModel.learn(outputs.predicted, targets, self.labelled.features[:, :0])
+            fair = self.labelled.take(self.fair_rows)
+            self._residuals, self._plain_residuals = (
+                ResidualModel.learn(fair.outputs.predicted, fair.sample.targets, features)
+                for features in (fair.features, fair.features[:, :0])
+            )
             self.bounds = float(sample.targets.min()), float(sample.targets.max())
 
     def _learn_features(self, values: Array, outputs: Array, *, mixed: bool) -> None:
@@ -89,11 +94,13 @@ class Reference:
 
         These are rows that trained the feature extractor, and rows predicted as a class that the reference lacks.
         """
-        usable = np.ones(len(sample), bool) if sample.in_sample is None else ~sample.in_sample
+        usable = sample.row_weights > 0
+        if sample.in_sample is not None and (usable & ~sample.in_sample).any():
+            usable &= ~sample.in_sample
         if not self.regression:
             known = usable & (self.counts > 0)[sample.outputs.predicted]
             usable = known if known.sum() >= max(LEAST_ROWS, usable.sum() / 4) else usable
-        return draw(np.flatnonzero(usable), DIAGNOSIS_ROWS, self.seed)
+        return fair_rows(sample, np.flatnonzero(usable), DIAGNOSIS_ROWS, self.seed)
 
     def look(self, sample: Sample) -> View:
         """Prepare any rows in the way that the reference was prepared."""
@@ -114,11 +121,6 @@ class Reference:
         coded = not self.embedding and count == len(self.curves)
         return View(sample, signal, linear, inputs, summary.shape[1], self.curves, coded)
 
-    @cached_property
-    def whole(self) -> View:
-        """Every row, which only segments need."""
-        return self.labelled if len(self.labelled) == len(self.sample) else self.look(self.sample)
-
     def surrogate(self, parts: Array) -> Array:
         """Give the surrogate's version of the standardised outputs, from the curves' effects."""
         return self.surrogate_centre + (parts.sum(axis=0, dtype=float).T if len(parts) else 0)
@@ -133,21 +135,16 @@ class Reference:
         """Do the same from the outputs alone. On rows like the reference's this is right for any loss."""
         return self.around(view.outputs.predicted) if self.regression else self.calibrated(view)
 
-    def typical_of(self, outputs: Outputs) -> Predictive:
-        """Do the same for outputs that have no view."""
-        if self.regression:
-            return self.around(outputs.predicted)
-        return Predictive.of_classes(softmax(self.classes(self.summary.raw(outputs))))
-
-    def leading_codes(self, sample: Sample) -> Array:
-        """Give the few standardised features that a classifier responds to most. A regressor's are not needed."""
-        if self.regression or not self.curves:
-            return np.zeros((len(sample), 0))
-        features = self.look(sample).features
-        order = np.arange(features.shape[1])
-        if not self.embedding:
-            order = np.argsort(-self.relevance[self.owners[order]], kind="stable")
-        return features[:, order[:LEADING_CODES]]
+    def leading_features(self, view: View, count: int) -> Array:
+        """Give the few standardised features that the model responds to most, and zeros if there are fewer."""
+        order = np.arange(view.features.shape[1])
+        if len(order) and not self.embedding:
+            # Every column's first code comes before any column's second.
+            owners = self.owners[order]
+            order = np.lexsort((-self.relevance[owners], order - owners.searchsorted(owners)))
+        leading = np.zeros((len(view), count), np.float32)
+        leading[:, : len(order)] = view.features[:, order[:count]]
+        return leading
 
     def around(self, predicted: Array, features: Array | None = None, variance: float = 0.0) -> Predictive:
         """Spread a regressor's targets around sound predictions, which are themselves uncertain by `variance`."""
@@ -229,6 +226,17 @@ class Reference:
         part, units = self.view.take(self._landmarks), self.dependence.units.numbers[self._landmarks]
         places, labels = self.coordinates(part), part.sample.targets
         return places, labels, agreement(places, part.outputs.predicted, places, labels, units[:, None] == units)
+
+
+def fair_rows(sample: Sample, rows: Array, most: int, seed: int) -> Array:
+    """Keep at most `most` of some rows, so that they stand for all of them without their weights."""
+    along = sample.outputs.scores[:, -1]
+    return self_weighting(rows, sample.weights, along, most, seed)
+
+
+def effective_counts(classes: Array, sample: Sample, width: int) -> Array:
+    """Count the rows in each class by their weights, so that the counts sum to what all the rows are worth."""
+    return np.bincount(classes, information_weights(sample.row_weights), width)
 
 
 def learnt(function: Callable[..., T]) -> Callable[..., T]:

@@ -1,7 +1,7 @@
 """Splitting rows into batches by columns, an array, a calendar period or a chunk size."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +12,7 @@ from sklearn_idiv._inputs.cells import as_datetime, cells_of
 from sklearn_idiv._inputs.extras import import_extra
 from sklearn_idiv._inputs.keys import LEAST_MEAN_ROWS, MAX_SEGMENTS, Segmentation, hash_keys
 from sklearn_idiv._inputs.parameters import check_count
-from sklearn_idiv._inputs.rows import as_frame, column_names, count_rows, take_rows
+from sklearn_idiv._inputs.rows import as_frame, column_names, count_rows
 from sklearn_idiv._inputs.schema import Schema
 from sklearn_idiv._typing import Array, Rows
 
@@ -21,8 +21,11 @@ PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "
 OFFSETS = {"MS": "M", "ME": "M", "QS": "Q", "QE": "Q", "YS": "Y", "YE": "Y"}
 
 
-def split_rows(X: Rows, by: Any, schema: Schema) -> tuple[int, Iterator[tuple[Any, Rows]]]:
-    """Return the number of batches, and each one's key and rows. `schema` describes the reference's columns."""
+def split_rows(X: Rows, by: Any, schema: Schema) -> tuple[Rows, list[tuple[Any, Array]]]:
+    """Return the rows without columns that only split them, and each batch's key and positions.
+
+    `schema` describes the reference's columns.
+    """
     total = count_rows(X)
     if isinstance(by, Integral):
         check_count("by", by)
@@ -37,19 +40,23 @@ def split_rows(X: Rows, by: Any, schema: Schema) -> tuple[int, Iterator[tuple[An
         if spent := [name for name in dict.fromkeys(columns) if name is not None and name not in (schema.names or ())]:
             X = as_frame(X).drop(spent).to_native()
         groups = _positions(zip(*map(_listed, parts), strict=True) if several else _listed(parts[0]))
-    return len(groups), ((key, take_rows(X, rows)) for key, rows in groups)
+    return X, groups
 
 
 def split_segments(
-    X: Rows, by: Any, reference_by: Any, known: list[Segmentation], total: int
+    X: Rows, cast: Rows, by: Any, reference_by: Any, known: list[Segmentation], total: int
 ) -> list[tuple[Any, Array, Array]]:
-    """Give each segment's key, its rows in the batch and those among the `total` of the reference."""
+    """Give each segment's key, its rows in the batch and those among the `total` of the reference.
+
+    A column that the reference had is read from `cast`, where it has the reference's dtype.
+    """
     several, names = _names_columns(X, by), column_names(X) or []
     parts = by if several else [by]
     if absent := [part for part in parts if isinstance(part, str | int | tuple) and part not in names]:
         raise ValueError(f"by must name columns of X, or give each row's segment; X has no column {absent[0]!r}.")
     named = several or isinstance(by, str | int | tuple)
-    values = [_listed(as_frame(X).get_column(part) if named else part) for part in parts]
+    frames = {name: as_frame(rows) for rows in (X, cast) for name in column_names(rows) or ()}
+    values = [_listed(frames[part].get_column(part) if named else part) for part in parts]
     if len(values[0]) != count_rows(X):
         raise ValueError(f"by has {len(values[0])} entries and X has {count_rows(X)} rows.")
     if reference_by is not None:

@@ -78,7 +78,9 @@ class Segmentation:
         frame, found = as_frame(X), []
         for column in () if frame is None else frame.iter_columns():
             most = min(MAX_SEGMENTS, len(column) // LEAST_MEAN_ROWS)
-            if column.dtype.is_nested() or column.dtype == nw.Object:
+            # pandas holds booleans with gaps, and dates, as objects.
+            plain = column.dtype != nw.Object or all(isinstance(cell, Hashable) for cell in column.to_list())
+            if column.dtype.is_nested() or not plain:
                 continue
             if column.head(2 * most).n_unique() <= most and column.n_unique() <= most:
                 found.append(cls._of(column))

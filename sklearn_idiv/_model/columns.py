@@ -53,6 +53,18 @@ def columns_in_use(model: Any, names: list[Hashable] | None, width: int) -> list
     return sorted({position for _, positions in _parts(steps[0], names or [*range(width)]) for position in positions})
 
 
+def expects_column(model: Any, name: Hashable, width: int) -> bool:
+    """Tell whether a model was trained on a column of a frame this wide or, if it is untrained, names the column."""
+    steps, final = unwrap(model)
+    first = _flat([*steps, final])[0]
+    if hasattr(first, "feature_names_in_"):
+        return name in list(first.feature_names_in_)
+    if isinstance(first, ColumnTransformer):
+        selections = (np.atleast_1d(np.asarray(part[2], dtype=object)).tolist() for part in first.transformers)
+        return any(name in selection for selection in selections)
+    return getattr(first, "n_features_in_", None) == width
+
+
 def reads_codes(fitted: Fitted, X: Rows, classes: Array | None) -> bool:
     """Ask a model whether the order of a frame's categories matters to it, by reversing that order."""
     frame = as_frame(X)

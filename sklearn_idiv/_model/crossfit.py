@@ -1,5 +1,6 @@
 """Cross-fitting: every row, on either side, is scored by one model that never saw it."""
 
+import warnings
 from numbers import Integral
 from typing import Any
 
@@ -10,13 +11,15 @@ from sklearn import get_config
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_idiv._inputs.parameters import check_count
 from sklearn_idiv._inputs.rows import take_columns, take_rows
 from sklearn_idiv._model.outputs import Outputs
-from sklearn_idiv._model.running import Fitted
+from sklearn_idiv._model.running import Fitted, unwrap
 from sklearn_idiv._typing import Array, Rows
 
 
@@ -73,8 +76,30 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     return twin.set_params(**dict.fromkeys(open_seeds, seed)) if open_seeds else twin
 
 
-def train(estimator: Any, X: Rows, y: Array, groups: Array | None) -> Any:
-    """Train a clone, passing `groups` on to any search inside it that splits by them."""
+def _weight_parameter(estimator: Any) -> str | None:
+    """Name the argument of `fit` through which a model takes row weights, if it does."""
+    if get_config()["enable_metadata_routing"] and isinstance(get_routing_for_object(estimator), MetadataRouter):
+        return "sample_weight"  # scikit-learn routes them as its parts request, or asks the user for a request
+    if isinstance(estimator, Pipeline):
+        name, final = estimator.steps[-1]
+        return (inner := _weight_parameter(final)) and f"{name}__{inner}"
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search hands its arguments on
+        return _weight_parameter(estimator.estimator)
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+
+
+def warn_if_unweighted(estimator: Any) -> None:
+    """Say so if a model that is about to be trained cannot take row weights."""
+    if _weight_parameter(estimator) is None:
+        warnings.warn(
+            f"{type(unwrap(estimator)[1]).__name__}.fit takes no sample_weight, so the model is trained without the "
+            "weights. Every figure still uses them.",
+            stacklevel=2,
+        )
+
+
+def train(estimator: Any, X: Rows, y: Array, groups: Array | None, weights: Array | None) -> Any:
+    """Train a clone with any weights, passing `groups` on to any search inside it that splits by them."""
     owners = [
         name.removesuffix("cv")
         for name, value in estimator.get_params().items()
@@ -84,11 +109,20 @@ def train(estimator: Any, X: Rows, y: Array, groups: Array | None) -> Any:
     ]
     if get_config()["enable_metadata_routing"]:
         owners = [""] * bool(owners)
-    return clone(estimator).fit(X, y, **{f"{owner}groups": groups for owner in owners})
+    parameters = {f"{owner}groups": groups for owner in owners}
+    if weights is not None and (name := _weight_parameter(estimator)):
+        parameters[name] = weights
+    return clone(estimator).fit(X, y, **parameters)
 
 
 def fit_fold(
-    estimator: Any, X: Rows, y: Array, groups: Array | None, split: tuple[Array, Array], classes: Array | None
+    estimator: Any,
+    X: Rows,
+    y: Array,
+    groups: Array | None,
+    weights: Array | None,
+    split: tuple[Array, Array],
+    classes: Array | None,
 ) -> tuple[Fitted, Outputs]:
     """Train on one side of a split and run on the other."""
     rows, test = split
@@ -100,7 +134,10 @@ def fit_fold(
         elif classes.tolist() == list(range(len(classes))) and not _weighs_labels(estimator):
             labels, targets = seen, seen.searchsorted(targets)  # XGBoost refuses labels with a gap
     inputs = inputs if columns is None else take_columns(inputs, columns)
-    fitted = Fitted(train(estimator, inputs, targets, None if groups is None else groups[rows]), labels, columns)
+    groups, weights = (None if values is None else values[rows] for values in (groups, weights))
+    # A fold whose rows all have the weight 0 is trained on them as they are, since models refuse such weights.
+    model = train(estimator, inputs, targets, groups, weights if weights is not None and weights.any() else None)
+    fitted = Fitted(model, labels, columns)
     return fitted, fitted.run(take_rows(X, test), classes, "reference").outputs
 
 
@@ -111,7 +148,4 @@ def _weighs_labels(estimator: Any) -> bool:
 
 def merge(parts: list[Outputs], positions: list[Array]) -> Outputs:
     """Put the folds' outputs back in the order of the rows."""
-    joined = Outputs(
-        np.concatenate([part.scores for part in parts]), np.concatenate([part.predicted for part in parts])
-    )
-    return joined.take(np.argsort(np.concatenate(positions)))
+    return Outputs.join(parts).take(np.argsort(np.concatenate(positions)))

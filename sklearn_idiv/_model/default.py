@@ -3,12 +3,14 @@
 from typing import Any
 
 from scipy import sparse
+from sklearn import get_config
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, OneHotEncoder, StandardScaler
+from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_idiv._inputs.dtypes import ColumnType
 from sklearn_idiv._inputs.rows import as_frame, is_text
@@ -23,6 +25,17 @@ HASHED_WORDS = 2**16
 
 def default_classifier(X: Rows, *, keep_words: bool) -> Any:
     """Build a logistic regression with the preprocessing that `X` needs. It keeps levels only as hashes."""
+    pipeline = _pipeline(X, keep_words=keep_words)
+    if get_config()["enable_metadata_routing"]:
+        for _, step in pipeline.steps:
+            if has_fit_parameter(step, "sample_weight"):
+                step.set_fit_request(sample_weight=step is pipeline[-1])
+        for _, part, _ in getattr(pipeline[0], "transformers", ())[:1]:
+            part[-1].set_fit_request(sample_weight=False)  # the numbers' scaler
+    return pipeline
+
+
+def _pipeline(X: Rows, *, keep_words: bool) -> Any:
     model = LogisticRegression(max_iter=1000)
     if not is_text(X):
         # A caller's `transform_output` would refuse the sparse steps.

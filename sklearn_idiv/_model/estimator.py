@@ -10,25 +10,23 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_idiv._inputs.datasets import labelled_rows
-from sklearn_idiv._inputs.dtypes import ColumnType
-from sklearn_idiv._inputs.keys import Segmentation
 from sklearn_idiv._inputs.parameters import check_count, draw_seed
-from sklearn_idiv._inputs.profile import Changes, Profile
-from sklearn_idiv._inputs.rows import is_torch
-from sklearn_idiv._inputs.schema import Schema
+from sklearn_idiv._inputs.profile import Changes
+from sklearn_idiv._inputs.rows import count_columns, is_torch
+from sklearn_idiv._inputs.weights import is_name, read_weights, without_column
 from sklearn_idiv._model.adapters import ModelAdapter, record_columns
+from sklearn_idiv._model.columns import expects_column
 from sklearn_idiv._model.default import default_classifier
 from sklearn_idiv._model.device import resolve_device
-from sklearn_idiv._model.features import Features, check_extractor
+from sklearn_idiv._model.features import check_extractor
 from sklearn_idiv._model.fitted import Scorers, Training, fit_scorers
 from sklearn_idiv._model.guards import check_not_trained
 from sklearn_idiv._model.losses import NEED_PROBABILITIES, Loss, resolve_loss
 from sklearn_idiv._model.networks import FrozenFeatures, TorchAdapter
-from sklearn_idiv._model.outputs import Outputs, Sample
-from sklearn_idiv._model.running import Fitted, unwrap
+from sklearn_idiv._model.outputs import Sample
+from sklearn_idiv._model.running import unwrap
 from sklearn_idiv._model.sharing import SharingEstimator
 from sklearn_idiv._saving.format import pack, unpack
-from sklearn_idiv._saving.format1 import estimator_from_format_1
 from sklearn_idiv._typing import Array, Rows, Seed
 
 
@@ -86,10 +84,14 @@ class ReferenceEstimator(SharingEstimator, ABC):
         preprocess = model.preprocess if isinstance(model, TorchAdapter) else None
         return FrozenFeatures(self.feature_extractor, preprocess=preprocess, device=self.device, verbose=self.verbose)
 
-    def _fit_reference(self, X: Rows, y: Any, groups: Array | None) -> None:
+    def _fit_reference(self, X: Rows, y: Any, groups: Array | None, sample_weight: Any = None) -> None:
         """Score the reference out of sample. Call it inside `all_or_nothing`."""
         self._check_parameters()
         X, y = labelled_rows(X, y)
+        weights = read_weights(sample_weight, X)
+        # Weights that undo a thinning by class give the labels away, so they are no feature unless the model says so.
+        if is_name(sample_weight) and not expects_column(self.estimator, sample_weight, count_columns(X) or 0):
+            X = without_column(X, sample_weight)
         model = self._prepare_model(X)
         extractor = self._prepare_extractor(model)
         regression = is_regressor(model)
@@ -103,12 +105,12 @@ class ReferenceEstimator(SharingEstimator, ABC):
             self.verbose,
             draw_seed(self.random_state),
         )
-        model, scorers, sample = fit_scorers(model, X, y, groups, training)
+        model, scorers, sample = fit_scorers(model, X, y, groups, weights, training)
         if loss in NEED_PROBABILITIES and not hasattr(model, "predict_proba"):
             raise ValueError(
                 f"loss={loss!r} needs probabilities, and the model has no predict_proba. Use loss='zero_one'."
             )
-        risk = float(Loss(loss, scorers.classes)(sample.outputs, sample.targets).mean())
+        risk = float(np.average(Loss(loss, scorers.classes)(sample.outputs, sample.targets), weights=weights))
 
         record_columns(self, X)
         self.estimator_, self.reference_risk_ = model, risk
@@ -151,21 +153,9 @@ class ReferenceEstimator(SharingEstimator, ABC):
             state["_sample"], state["_loss"] = pack(self._sample), self._loss.rule
         return state
 
-    _from_format_1 = staticmethod(estimator_from_format_1)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_scorers" in state:
             plain = vars(self)
-            self._scorers = Scorers(**unpack(plain["_scorers"], **_PARTS))
-            self._sample = Sample(**unpack(plain["_sample"], outputs=Outputs))
+            self._scorers, self._sample = unpack(Scorers, plain["_scorers"]), unpack(Sample, plain["_sample"])
             self._loss = Loss(plain["_loss"], self._scorers.classes)
-
-
-_PARTS: dict[str, Any] = {
-    "models": Fitted,
-    "features": Features,
-    "profile": Profile,
-    "segments": Segmentation,
-    "schema": lambda **state: Schema(**unpack(state, types=ColumnType)),
-}

@@ -17,9 +17,10 @@ from sklearn_idiv._inputs.profile import Changes, Profile
 from sklearn_idiv._inputs.rows import column_names, count_columns, count_rows, is_stream, is_table, take_rows
 from sklearn_idiv._inputs.schema import Schema
 from sklearn_idiv._inputs.stacking import stack, stack_kind
+from sklearn_idiv._inputs.weights import check_length
 from sklearn_idiv._model.adapters import Adapter, ModelAdapter
 from sklearn_idiv._model.columns import columns_in_use, reads_codes
-from sklearn_idiv._model.crossfit import deal, fit_fold, make_splits, merge, seeded_clone, train
+from sklearn_idiv._model.crossfit import deal, fit_fold, make_splits, merge, seeded_clone, train, warn_if_unweighted
 from sklearn_idiv._model.features import Features, learn_features
 from sklearn_idiv._model.guards import is_frozen, warn_if_memorised
 from sklearn_idiv._model.outputs import Outputs, Sample, check_size
@@ -132,7 +133,9 @@ class _Scored:
     held_out: tuple[Array, Array] | None = None
 
 
-def fit_scorers(model: Any, X: Rows, y: Any, groups: Array | None, training: Training) -> tuple[Any, Scorers, Sample]:
+def fit_scorers(
+    model: Any, X: Rows, y: Any, groups: Array | None, weights: Array | None, training: Training
+) -> tuple[Any, Scorers, Sample]:
     """Score the reference out of sample. Return the model for `predict`, the scorers and the reference."""
     if y is not None or not isinstance(model, ModelAdapter):
         y = as_targets(y, regression=training.regression)
@@ -141,11 +144,13 @@ def fit_scorers(model: Any, X: Rows, y: Any, groups: Array | None, training: Tra
                 f"X and y have inconsistent numbers of samples: {count_rows(X)} rows and {len(y)} labels."
                 + TUPLE_OF_ARRAYS * isinstance(X, tuple)
             )
-        _check_groups(groups, y)
-    scored = _use_frozen(model, X, y, training) if is_frozen(model) else _cross_fit(model, X, y, groups, training)
+        _check_lengths(groups, weights, y)
+    scored = (
+        _use_frozen(model, X, y, training) if is_frozen(model) else _cross_fit(model, X, y, groups, weights, training)
+    )
     if len(scored.outputs) != len(scored.y):
         raise ValueError(f"The model gave {len(scored.outputs)} outputs and y has {len(scored.y)} labels.")
-    _check_groups(groups, scored.y)
+    _check_lengths(groups, weights, scored.y)
     targets = scored.y if scored.classes is None else encode(scored.y, scored.classes)
     if is_frozen(model):
         warn_if_memorised(unwrap(scored.model)[1], scored.inner, scored.outputs, targets)
@@ -170,14 +175,15 @@ def fit_scorers(model: Any, X: Rows, y: Any, groups: Array | None, training: Tra
     scorers = Scorers(
         scored.models, scored.classes, recipe, schema, training.seed, scored.held_out, profile, names, segments
     )
-    return scored.model, scorers, Sample(scored.outputs, features, targets, groups, in_sample)
+    return scored.model, scorers, Sample(scored.outputs, features, targets, groups, in_sample, weights)
 
 
 def _inputs(model: Any, X: Rows) -> tuple[Rows, list[Hashable] | None]:
     return model._inputs(X) if isinstance(model, LogAdapter) and model._input_positions() else (X, None)
 
 
-def _check_groups(groups: Array | None, y: Array) -> None:
+def _check_lengths(groups: Array | None, weights: Array | None, y: Array) -> None:
+    check_length(weights, len(y), "reference")
     if groups is not None and len(groups) != len(y):
         raise ValueError(f"groups has {len(groups)} entries and the reference has {len(y)} rows.")
 
@@ -200,7 +206,9 @@ def _use_frozen(model: Any, X: Rows, y: Any, training: Training) -> _Scored:
     return _Scored(model, [Fitted(model)], classes, run.outputs, run.inner, y)
 
 
-def _cross_fit(model: Any, X: Rows, y: Array, groups: Array | None, training: Training) -> _Scored:
+def _cross_fit(
+    model: Any, X: Rows, y: Array, groups: Array | None, weights: Array | None, training: Training
+) -> _Scored:
     classes = None if training.regression else np.unique(y)
     if classes is not None:
         check_size(len(y), len(classes), "reference")
@@ -211,9 +219,12 @@ def _cross_fit(model: Any, X: Rows, y: Array, groups: Array | None, training: Tr
         training.cv, X, y, groups, None if by_chance else copies, stratify=not training.regression, seed=training.seed
     )
     model = seeded_clone(model, training.seed)
-    refit = train(model, X, y, groups)  # first, so that the model's own complaints about the input are the ones raised
+    if weights is not None:
+        warn_if_unweighted(model)
+    # The refit comes first, so that the model's own complaints about the input are the ones raised.
+    refit = train(model, X, y, groups, weights)
     folds = Parallel(training.n_jobs)(
-        delayed(fit_fold)(model, X, y, groups, split, classes)
+        delayed(fit_fold)(model, X, y, groups, weights, split, classes)
         for split in tqdm(splits, desc="cross-fitting", unit="fold", delay=1, disable=not training.verbose)
     )
     tests, held_out = [test for _, test in splits], None

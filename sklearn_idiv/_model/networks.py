@@ -17,7 +17,6 @@ from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._model.reading import Reading
 from sklearn_idiv._model.sharing import all_or_nothing
 from sklearn_idiv._saving.format import pack
-from sklearn_idiv._saving.format1 import torch_from_format_1
 from sklearn_idiv._typing import Array, Rows
 
 
@@ -82,8 +81,6 @@ class TorchAdapter(Adapter):
             if done.labels is not None:
                 feed.split.confirm(done.labels, y)
         return done
-
-    _from_format_1 = staticmethod(torch_from_format_1)
 
 
 def _names(labels: Array) -> list[str]:

@@ -1,5 +1,6 @@
 """What a model says about rows, in one form for every kind of model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,10 +19,22 @@ class Outputs:
 
     A classifier's `scores` are log probabilities of shape (rows, classes), and `predicted` holds class positions.
     A regressor's `scores` are its predictions as one column, and `predicted` holds the same numbers.
+    `decisions` is a `decision_function` of more than two classes, which the probabilities do not determine.
     """
 
     scores: Array
     predicted: Array
+    decisions: Array | None = None
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Put some rows after others."""
+        decisions = [part.decisions for part in parts if part.decisions is not None]
+        return cls(
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.predicted for part in parts]),
+            np.concatenate(decisions) if len(decisions) == len(parts) else None,
+        )
 
     def __len__(self) -> int:
         return len(self.predicted)
@@ -33,7 +46,9 @@ class Outputs:
 
     def take(self, rows: Array | slice) -> Self:
         """Select rows by position."""
-        return type(self)(self.scores[rows], self.predicted[rows])
+        return type(self)(
+            self.scores[rows], self.predicted[rows], None if self.decisions is None else self.decisions[rows]
+        )
 
     def widen(self, columns: Array, width: int) -> Self:
         """Move a classifier's columns to their places among `width` classes; the others get probability 0."""
@@ -53,13 +68,20 @@ class Sample:
     targets: Any = None  # class positions or numbers; None for a batch
     groups: Array | None = None  # the user's, numbered from 0
     in_sample: Array | None = None  # whether the feature extractor was fitted on the row
+    weights: Array | None = None  # the user's; None counts each row once
 
     def __len__(self) -> int:
         return len(self.outputs)
 
+    @property
+    def row_weights(self) -> Array:
+        """Each row's weight, which is 1 if the user gave none."""
+        return np.broadcast_to(1.0, len(self)) if self.weights is None else self.weights
+
     def take(self, rows: Array | slice) -> Self:
         """Select rows by position."""
-        known = (None if values is None else values[rows] for values in (self.targets, self.groups, self.in_sample))
+        optional = self.targets, self.groups, self.in_sample, self.weights
+        known = (None if values is None else values[rows] for values in optional)
         return type(self)(self.outputs.take(rows), self.features[rows], *known)
 
 

@@ -15,7 +15,6 @@ from sklearn_idiv._inputs.table import spread_vectors
 from sklearn_idiv._model.adapters import ClassifierAdapter, ModelAdapter, Pass, RegressorAdapter
 from sklearn_idiv._model.outputs import Outputs
 from sklearn_idiv._model.scales import check_logits, check_still_logits, check_width
-from sklearn_idiv._saving.format1 import logged_from_format_1
 from sklearn_idiv._typing import Array, Rows
 
 
@@ -156,10 +155,6 @@ class PrecomputedClassifier(LogAdapter, ClassifierAdapter):
         second = values[:, -1] if exact else expit(outputs.scores[:, 1] - outputs.scores[:, 0])
         return Outputs(outputs.scores, (second >= self.threshold).astype(np.intp))
 
-    @staticmethod
-    def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-        return logged_from_format_1(state, ["columns", "threshold"])
-
 
 class PrecomputedRegressor(LogAdapter, RegressorAdapter):
     """A regressor that is known by its log: ``X`` holds its predictions and, with ``column``, its features too.
@@ -189,10 +184,6 @@ class PrecomputedRegressor(LogAdapter, RegressorAdapter):
                 "pass column=... to say which one column holds them."
             )
         return Pass(values)
-
-    @staticmethod
-    def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-        return logged_from_format_1(state, ["column"])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -93,13 +93,19 @@ def _classify(model: Any, X: Rows, side: str) -> Outputs:
             f"as {answers.ravel().tolist()[predicted.argmin()]!r}. If these are raw scores, as under a custom "
             "objective, pass them to PrecomputedClassifier(output='logits')."
         )
-    if len(classes) > 1 and hasattr(model, "predict_proba"):
-        return Outputs(class_outputs(_probabilities(model, X, len(classes), side), "proba", side).scores, predicted)
-    by_class = getattr(final, "decision_function_shape", "") != "ovo"
-    if len(classes) > 1 and by_class and hasattr(model, "decision_function"):
-        scores = class_outputs(model.decision_function(X), "logits", side).scores
-        if scores.shape[1] == len(classes):  # and not one for each pair of classes
-            return Outputs(scores, predicted)
+    decisions, has_proba = None, len(classes) > 1 and hasattr(model, "predict_proba")
+    # With two classes, the probabilities' logit serves as the decision.
+    wanted = len(classes) > 1 + has_proba and getattr(final, "decision_function_shape", "") != "ovo"
+    if wanted and hasattr(model, "decision_function"):
+        found = np.asarray(model.decision_function(X), dtype=float).reshape(len(predicted), -1)
+        decisions = found if max(found.shape[1], 2) == len(classes) else None  # and not one for each pair of classes
+    kept = decisions if len(classes) > 2 else None
+    if has_proba:
+        return Outputs(
+            class_outputs(_probabilities(model, X, len(classes), side), "proba", side).scores, predicted, kept
+        )
+    if decisions is not None:
+        return Outputs(class_outputs(decisions, "logits", side).scores, predicted, kept)
     return Outputs(np.where(predicted[:, None] == np.arange(len(classes)), 0.0, -np.inf), predicted)
 
 

@@ -11,7 +11,6 @@ from sklearn_idiv._inputs.rows import is_torch
 from sklearn_idiv._model.device import resolve_device
 from sklearn_idiv._pickled import load_module
 from sklearn_idiv._saving.format import Saved, stamp, unstamp
-from sklearn_idiv._saving.format1 import modules_from_format_1
 
 
 @contextmanager
@@ -45,12 +44,8 @@ class SharingEstimator(Saved, BaseEstimator):
         state = dict(super().__getstate__())
         return stamp({name: _held(value) if is_torch(value, "nn.Module") else value for name, value in state.items()})
 
-    @staticmethod
-    def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-        return state
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = unstamp(state, lambda old: self._from_format_1(modules_from_format_1(old)))
+        state = unstamp(state, type(self))
         # `copy.copy` hands the state over as it is.
         state = {name: value.module if isinstance(value, _Holder) else value for name, value in state.items()}
         if str(state.get("device")).startswith("cuda") and resolve_device("auto") == "cpu":

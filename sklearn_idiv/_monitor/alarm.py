@@ -1,18 +1,12 @@
-"""What one batch's labels say against the limits, and the alarm that such evidence raises."""
-
-from collections.abc import Hashable
-from dataclasses import dataclass
+"""What one batch's labels say against the limits. It reads no drift, so the alarm does not depend on that model."""
 
 import numpy as np
 
 from sklearn_idiv._explain.estimates import ReferenceLosses
 from sklearn_idiv._model.outputs import Outputs
-from sklearn_idiv._posterior.draws import CHUNK_CELLS, exact
-from sklearn_idiv._posterior.labelled import Known
-from sklearn_idiv._posterior.posterior import Knowledge
-from sklearn_idiv._results.judgement import Rules
-from sklearn_idiv._results.watched import Watch
-from sklearn_idiv._saving.format import Record
+from sklearn_idiv._posterior.labelled import Labellings
+from sklearn_idiv._posterior.posterior import Posterior
+from sklearn_idiv._results.limits import Limits, MetricLimit
 from sklearn_idiv._stats.arrays import TINY, draw
 from sklearn_idiv._stats.detector import betting_evidence, normal_evidence
 from sklearn_idiv._typing import Array
@@ -27,71 +21,38 @@ RESAMPLES, MAX_ROWS = 100, 10_000
 HEALTHY_WEIGHT, HEALTHY_ROWS = 2.0, 30
 
 
-@dataclass(frozen=True)
-class Alarm(Record):
-    """A standing alarm, from :attr:`Monitor.alarm`. ``print`` it for a sentence.
-
-    Attributes
-    ----------
-    since : key
-        The batch from which the model has most likely been beyond the limit.
-    raised : key
-        The batch whose evidence raised the alarm.
-    metric : str
-        The name of the loss or of the watched metric.
-    confirmed : bool
-        Whether it rests on labels. Otherwise it rests on a batch that is grossly degraded by its estimate alone.
-    evidence : str
-        What was seen, in a sentence.
-    """
-
-    since: Hashable
-    raised: Hashable
-    metric: str
-    confirmed: bool
-    evidence: str
-
-    def __str__(self) -> str:
-        return f"ALARM since {self.since}: {self.evidence}"
-
-
-def label_evidence(knowledge: Knowledge, rules: Rules, losses: ReferenceLosses) -> Array:
-    """Give log e-values of shape (1 + watched metrics, stakes), from a batch's own labels alone."""
-    limit = rules.reference_risk + rules.tolerance + 1e-12 * knowledge.losses.max() + TINY
-    growth = limit / (losses.risk + TINY)
-    variance = losses.variance * growth ** (2 if knowledge.outputs.regression else 1) if losses.variance else limit
+def label_evidence(posterior: Posterior, limits: Limits, reference: ReferenceLosses) -> Array:
+    """Give log e-values of shape (1 + monitored metrics, stakes), from a batch's own labels alone."""
+    labelled = posterior.labelled
+    losses = labelled.losses(posterior.loss)
+    limit = limits.reference_risk + limits.tolerance + 1e-12 * losses.max() + TINY
+    growth = limit / (reference.risk + TINY)
+    variance = reference.variance * growth ** (2 if labelled.outputs.regression else 1) if reference.variance else limit
     stakes = np.minimum(EXCESSES * limit**2 / variance, LARGEST_STAKE)
-    of_risk = betting_evidence(knowledge.losses / limit, knowledge.weights, stakes)
-    return np.array([of_risk, *(normal_evidence(_metric_z(knowledge, watch), SHIFTS) for watch in rules.watches)])
+    of_risk = betting_evidence(losses / limit, labelled.row_weights + TINY, stakes)
+    return np.array([of_risk, *(normal_evidence(_metric_z(posterior, one), SHIFTS) for one in limits.metrics)])
 
 
-def _metric_z(knowledge: Knowledge, watch: Watch) -> float:
+def _metric_z(posterior: Posterior, limit: MetricLimit) -> float:
     """Give how far the labelled rows' metric lies beyond its limit, by the Bayesian bootstrap (Rubin 1981)."""
-    reference, regression, rng = (
-        knowledge.reference,
-        knowledge.outputs.regression,
-        np.random.default_rng(knowledge.seed),
+    own, reference = posterior.labelled, posterior.baseline.sample
+    own = own.take(draw(np.arange(len(own)), MAX_ROWS, 0))
+    weights, strata = own.row_weights + TINY, (own.targets * (not own.outputs.regression)).astype(np.intp)
+    classes = np.where(reference.row_weights > 0, reference.targets * (not own.outputs.regression), -1)
+    groups = [draw(np.flatnonzero(classes == k), HEALTHY_ROWS, 0) for k in np.unique(classes[classes >= 0])]
+    healthy = reference.take(np.concatenate(groups))
+    shapes = np.concatenate([np.ones(len(own)), *(np.full(len(rows), HEALTHY_WEIGHT / len(rows)) for rows in groups)])
+    # A healthy row weighs as much as the labelled rows of its class do, since weights may have thinned a class.
+    usual = [
+        weights[alike].mean() if (alike := strata == classes[rows[0]]).any() else weights.mean() for rows in groups
+    ]
+    sizes = np.r_[weights, np.repeat(usual, list(map(len, groups)))] / weights.mean()
+    resampled = Labellings(
+        Outputs.join([own.outputs, posterior.widened(healthy.outputs)]),
+        np.broadcast_to(np.r_[own.targets, healthy.targets], (RESAMPLES, len(shapes))),
+        sizes * np.random.default_rng(posterior.state.seed).gamma(shapes, size=(RESAMPLES, len(shapes))),
+        len(shapes),
     )
-    assert reference is not None
-    used, strata = draw(np.arange(len(knowledge.labels)), MAX_ROWS, 0), reference.targets * (not regression)
-    healthy = [draw(np.flatnonzero(strata == k), HEALTHY_ROWS, 0) for k in np.unique(strata)]
-    shapes = np.concatenate([np.ones(len(used)), *(np.full(len(rows), HEALTHY_WEIGHT / len(rows)) for rows in healthy)])
-    parts = (knowledge.known, used), (reference, np.concatenate(healthy))
-    outputs = Outputs(
-        *(
-            np.concatenate([getattr(side.outputs, name)[rows] for side, rows in parts])
-            for name in ("scores", "predicted")
-        )
-    )
-    rows = Known(outputs, np.concatenate([side.targets[rows] for side, rows in parts]))
-    sizes = np.r_[knowledge.weights[used] / knowledge.weights.mean(), np.ones(len(shapes) - len(used))]
-    found = watch.measure(knowledge)
-    chunks = np.array_split(np.arange(RESAMPLES), min(-(-RESAMPLES * outputs.scores.size // CHUNK_CELLS), RESAMPLES))
-    values = np.concatenate(
-        [
-            found.evaluate(exact(rows, sizes * rng.gamma(shapes, size=(len(chunk), len(shapes)))), outputs)
-            for chunk in chunks
-        ]
-    )
-    beyond = found.standard.direction * (watch.reference - values[np.isfinite(values)]) - watch.tolerance
+    values = limit.read(posterior.loss.classes)(resampled)
+    beyond = limit.worse * (values[np.isfinite(values)] - limit.reference) - limit.tolerance
     return float(beyond.mean() / (beyond.std() + 1e-9)) if len(beyond) > 1 else 0.0

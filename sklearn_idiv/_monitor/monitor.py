@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -16,19 +15,21 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_idiv._estimator import DiscrepancyEstimator
-from sklearn_idiv._infer.stream.carry import WINDOW, Carry
 from sklearn_idiv._inputs.keys import finder, read_ids
 from sklearn_idiv._inputs.labels import given_labels
 from sklearn_idiv._inputs.parameters import check_between
 from sklearn_idiv._inputs.rows import as_positions
 from sklearn_idiv._model.threads import one_blas_thread
-from sklearn_idiv._monitor.alarm import Alarm, label_evidence
+from sklearn_idiv._monitor.alarm import label_evidence
 from sklearn_idiv._monitor.ledger import Entry
-from sklearn_idiv._posterior.labelled import Known
+from sklearn_idiv._posterior.forecast import WINDOW, Observation, forecast
+from sklearn_idiv._posterior.posterior import Posterior
+from sklearn_idiv._posterior.sampling import Labels
 from sklearn_idiv._results import text
+from sklearn_idiv._results.alarm import Alarm
 from sklearn_idiv._results.assessment import Assessment
 from sklearn_idiv._results.series import AssessmentSeries
-from sklearn_idiv._saving.format import Saved, State, pack, stamp, unpack, unstamp
+from sklearn_idiv._saving.format import Packed, Saved, pack, stamp, unpack, unstamp
 from sklearn_idiv._stats.detector import first_crossing
 from sklearn_idiv._typing import Array, Rows
 
@@ -70,8 +71,7 @@ class Monitor(Saved):
             )
         check_is_fitted(estimator)
         check_between("false_alarm_rate", false_alarm_rate, 0, 1)
-        self.estimator: DiscrepancyEstimator = object.__new__(type(estimator))
-        self.estimator.__dict__ = dict(vars(estimator))
+        self.estimator = estimator._snapshot()
         self.false_alarm_rate = false_alarm_rate
         self._entries: list[Entry] = []
         self._acknowledged: list[Alarm] = []
@@ -81,8 +81,7 @@ class Monitor(Saved):
         self._places = {entry.key: place for place, entry in enumerate(self._entries)}
         self._evidence: dict[int, Array] = {}
         self._gross: dict[int, Alarm | None] = {}
-        # One batch's earlier periods are nearly all the next one's too.
-        self._period = lru_cache(WINDOW + 1)(partial(Entry.period, reference=self._known))
+        self._observations: dict[int, Observation] = {}
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -105,11 +104,11 @@ class Monitor(Saved):
             raise UnknownKeyError(f"No batch has the key {key!r}. The latest keys are {list(self._places)[-3:]}.")
         return self._places[key]
 
-    @property
-    def _known(self) -> Known:
-        return self.estimator._learnt().known
+    def _posterior(self, entry: Entry) -> Posterior:
+        """Give what follows from a batch and its own labels."""
+        return Posterior(entry.labelled_state(), self.estimator._learnt().baseline, self.estimator._loss)
 
-    def add(self, key: Hashable, X: Rows, *, ids: Any = None) -> Assessment:
+    def add(self, key: Hashable, X: Rows, *, ids: Any = None, sample_weight: Any = None) -> Assessment:
         """Assess the next batch, with everything that earlier labels showed.
 
         Parameters
@@ -121,6 +120,8 @@ class Monitor(Saved):
             The batch, as :meth:`DiscrepancyEstimator.assess` takes it.
         ids : array-like of shape (n_rows,), optional
             A distinct id for each row, for :meth:`label_ids`. Only their hashes are kept.
+        sample_weight : array-like of shape (n_rows,) or column name, optional
+            How many rows each stands for, or what is at stake in it. The alarm weighs their labels too.
 
         Returns
         -------
@@ -131,36 +132,40 @@ class Monitor(Saved):
         hashes = None if ids is None else read_ids(ids)[1]
         if hashes is not None and (repeated := len(hashes) - len(np.unique(hashes))):
             raise ValueError(f"ids must be distinct within a batch; {repeated} repeat an earlier one.")
-        ((sample, context),) = self.estimator._observed([X])
+        ((sample, context),) = self.estimator._observed([X], [sample_weight])
         if hashes is not None and len(hashes) != len(sample):
             raise ValueError(f"The batch has {len(sample)} rows and ids has {len(hashes)}.")
         if key in self._places:
-            if not self._entries[self._places[key]].holds(sample.outputs, hashes):
-                raise ValueError(f"The key {key!r} already names a batch with other rows or ids. Use a new key.")
+            if not self._entries[self._places[key]].holds(sample.outputs, sample.weights, hashes):
+                raise ValueError(
+                    f"The key {key!r} already names a batch with other rows, weights or ids. Use a new key."
+                )
             return self[key]
-        fresh, losses = self.estimator._assessed([(sample, context)])[0], self.estimator._learnt()
+        (alone,) = self.estimator._assessed([(sample, context)])
         with one_blas_thread:
-            codes = losses.reference.leading_codes(sample)
-            entry = Entry.of(key, fresh, losses.typical_risk(sample.outputs), codes, hashes)
-        result = self._result(len(self), entry)
+            diagnosis, design = replace(alone._diagnosis, importance=None), alone._design
+        entry = Entry(key, alone._state, diagnosis, alone.verdict == "degraded", design, hashes)
+        result = self._result(len(self), entry) if self._earlier(len(self)) else alone
         self._entries.append(entry)
         self._places[key] = len(self) - 1
-        return replace(result, _weights=fresh._weights, _rows=fresh._rows)
+        return replace(result, _diagnosis=alone._diagnosis, _fixed_design=design, _images=alone._images)
 
     @one_blas_thread
-    def _result(self, place: int, entry: Entry | None = None) -> Assessment:
-        entry = self._entries[place] if entry is None else entry
-        count = len(self._earlier(place))
-        carried = count and entry.counted < len(entry)
-        knowledge = self._carry(place, entry).knowledge() if carried else entry.knowledge(self._known)
-        return replace(entry.result, _earlier=count)._judged(knowledge)
+    def _result(self, place: int, entry: Entry | None = None, *, alone: bool = False) -> Assessment:
+        """Judge a batch by its own labels and, unless `alone`, by those of earlier ones."""
+        entry, baseline = self._entries[place] if entry is None else entry, self.estimator._learnt().baseline
+        state = entry.labelled_state()
+        if earlier := [] if alone else self._earlier(place):
+            state = replace(state, forecast=forecast(list(map(self._observation, earlier)), state, place + 1, baseline))
+        return Assessment._of(state, baseline, self.estimator._limits(), entry.diagnosis, _fixed_design=entry.design)
 
     def _earlier(self, place: int) -> list[int]:
         return sorted(islice((k for k in reversed(range(place)) if self._entries[k].counted), WINDOW))
 
-    def _carry(self, place: int, entry: Entry) -> Carry:
-        periods = [self._period(self._entries[k], k + 1) for k in self._earlier(place)]
-        return Carry([*periods, entry.period(place + 1, self._known)], self.estimator._learnt(), entry.result.tolerance)
+    def _observation(self, place: int) -> Observation:
+        if place not in self._observations:
+            self._observations[place] = Observation.of(self._posterior(self._entries[place]), place + 1)
+        return self._observations[place]
 
     def label(self, key: Hashable, y: Any, *, rows: Any = None, random_sample: bool = False) -> None:
         """Take labels for a batch, however late. A row that already has one gets the new one.
@@ -183,7 +188,7 @@ class Monitor(Saved):
         entry = self._entries[place]
         positions = np.arange(len(entry)) if rows is None else as_positions(rows, len(entry))
         present, values = given_labels(y, len(positions), self.estimator._loss.classes)
-        self._store({place: (positions[present], values)}, by_position=rows is not None, random_sample=random_sample)
+        self._store({place: (positions[present], values)}, random_sample=random_sample)
 
     def label_ids(self, ids: Any, y: Any, *, key: Hashable = None, random_sample: bool = False) -> None:
         """Take labels by the ids that :meth:`add` was given, for any batches. They count as in :meth:`label`.
@@ -220,20 +225,22 @@ class Monitor(Saved):
             )
         if len(odd := np.flatnonzero(matches > 1)):
             raise ValueError(f"{len(odd)} ids occur in several batches, such as {names[odd[0]]!r}. Name one with key=.")
-        self._store(found, by_position=False, random_sample=random_sample)
+        self._store(found, random_sample=random_sample)
 
-    def _store(self, found: dict[int, tuple[Array, Array]], *, by_position: bool, random_sample: bool) -> None:
+    def _store(self, found: dict[int, tuple[Array, Array]], *, random_sample: bool) -> None:
         entries = {
-            place: self._entries[place].labelled(*pair, by_position=by_position, random_sample=random_sample)
+            place: self._entries[place].labelled(*pair, random_sample=random_sample)
             for place, pair in found.items()
             if len(pair[0])
         }
         for entry in entries.values():
-            if entry.counted:  # the loss may refuse a label, and must do so before anything has changed
-                entry.knowledge(self._known).losses  # noqa: B018
+            # The loss may refuse a label, and must do so before anything has changed.
+            posterior, every = self._posterior(entry), Labels(entry.rows, entry.values, [])
+            posterior.loss(posterior.widened(entry.state.outputs.take(entry.rows)), posterior.targets(every))
         for place, entry in entries.items():
             self._entries[place] = entry
             self._evidence.pop(place, None)
+            self._observations.pop(place, None)
         self._gross = {place: alarm for place, alarm in self._gross.items() if place < min(entries, default=len(self))}
 
     @property
@@ -268,21 +275,26 @@ class Monitor(Saved):
         self._acknowledged.append(alarm)
         for place, entry in enumerate(self._entries):
             if entry.counted or not from_labels:
-                self._entries[place] = replace(entry, heard=(True, entry.heard[1] or bool(from_labels)))
+                self._entries[place] = replace(
+                    entry,
+                    estimate_acknowledged=True,
+                    labels_acknowledged=entry.labels_acknowledged or bool(from_labels),
+                )
 
     def _unconfirmed_alarm(self) -> Alarm | None:
-        alarms = (self._gross_alarm(place) for place, entry in enumerate(self._entries) if not entry.heard[0])
+        alarms = (
+            self._gross_alarm(place) for place, entry in enumerate(self._entries) if not entry.estimate_acknowledged
+        )
         return next(filter(None, alarms), None)
 
     @one_blas_thread
     def _label_alarm(self) -> Alarm | None:
-        places = [place for place, entry in enumerate(self._entries) if entry.counted and not entry.heard[1]]
+        places = [place for place, entry in enumerate(self._entries) if entry.counted and not entry.labels_acknowledged]
         if not places:
             return None
-        rules = self._entries[0].result._rules
+        limits, reference = self.estimator._limits(), self.estimator._learnt().losses
         for place in set(places) - self._evidence.keys():
-            knowledge = self._entries[place].knowledge(self._known).widened()
-            self._evidence[place] = label_evidence(knowledge, rules, self.estimator._learnt())
+            self._evidence[place] = label_evidence(self._posterior(self._entries[place]), limits, reference)
         evidence = np.stack([self._evidence[place] for place in places], axis=1)
         crossings = [first_crossing(one, len(evidence) / self.false_alarm_rate) for one in evidence]
         if not any(crossings):
@@ -290,18 +302,19 @@ class Monitor(Saved):
         end, which, start = min((found[1], k, found[0]) for k, found in enumerate(crossings) if found)
         entries = [self._entries[place] for place in places[start : end + 1]]
         result = self._result(places[end])
-        sentence = text.label_alarm(result._gauges()[which], sum(one.counted for one in entries), len(entries))
+        sentence = text.label_alarm(result._figures()[which], sum(one.counted for one in entries), len(entries))
         return Alarm(entries[0].key, entries[-1].key, _names(result)[which], True, sentence)
 
     def _gross_alarm(self, place: int) -> Alarm | None:
         """Ring for a batch that is far beyond a limit by its estimate alone, unless labels have said otherwise."""
         entry = self._entries[place]
-        if entry.result.verdict == "degraded" and place not in self._gross:
-            self._gross[place], alone = None, entry.result
-            result = alone._judged(entry.unlabelled().knowledge(self._known))
-            deciding = {result.loss, *result._metrics}
-            sure = sum(alone.explanations.get(name, 0) for name in ("fault", "new_class")) > SURE_CAUSE
-            for name, before, now in zip(_names(result), result._gauges(), self._result(place)._gauges(), strict=True):
+        if entry.degraded and place not in self._gross:
+            self._gross[place], result = None, self._result(place, entry.unlabelled(), alone=True)
+            deciding = {result.loss, *result._findings.metrics}
+            sure = sum(result.explanations.get(name, 0) for name in ("fault", "new_class")) > SURE_CAUSE
+            for name, before, now in zip(
+                _names(result), result._figures(), self._result(place)._figures(), strict=True
+            ):
                 if name in deciding and before.verdict == now.verdict == "degraded" and (sure or before.is_beyond):
                     confirmed = entry.counted > 0 and now.is_beyond
                     sentence = text.gross_alarm(now, result._summary(), confirmed=confirmed)
@@ -329,11 +342,12 @@ class Monitor(Saved):
             raise ValueError(f"{str(path)!r} holds a {type(monitor).__name__}, not a Monitor.")
         return monitor
 
-    def __getstate__(self) -> State:
+    def __getstate__(self) -> Packed:
         return stamp(pack(self))
 
-    def __setstate__(self, state: State) -> None:
-        vars(self).update(unpack(unstamp(state), _entries=Entry))
+    def __setstate__(self, state: Packed) -> None:
+        state = unstamp(state, type(self))
+        vars(self).update(state, _entries=unpack(Entry, state["_entries"]))
         self._index()
 
 
@@ -344,4 +358,4 @@ class UnknownKeyError(KeyError, ValueError):
 
 
 def _names(result: Assessment) -> list[str]:
-    return [result.loss, *(watch.name for watch in result._rules.watches)]
+    return [result.loss, *result.metrics]

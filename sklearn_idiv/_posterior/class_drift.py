@@ -1,163 +1,169 @@
-"""A classifier's drift: a multinomial regression on top of the predictive distribution's logits."""
+"""A classifier's drift: a multinomial regression on top of an explanation's log odds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import helmert
+from scipy.special import logit
 
 from sklearn_idiv._explain.predictive import Predictive
-from sklearn_idiv._model.losses import Loss
-from sklearn_idiv._posterior.drift import (
-    SCALES,
-    WIDEST,
-    Drift,
-    Likelihood,
-    Posterior,
-    equal_bins,
-    laplace,
-    prior_spreads,
-)
-from sklearn_idiv._stats.arrays import TINY, empty_table, pick, softmax, take
+from sklearn_idiv._explain.weights import TermSpreads
+from sklearn_idiv._model.outputs import Outputs
+from sklearn_idiv._posterior.drift import FEATURES, Drift, Prediction, Terms
+from sklearn_idiv._stats.arrays import TINY, pick
+from sklearn_idiv._stats.laplace import Likelihood
+from sklearn_idiv._stats.survey import GOLDEN, information_weights
 from sklearn_idiv._typing import Array
 
-# The prior spreads of the terms, against that of a class's offset, and the factor on the size that the risk's
-# interval implies. `benchmarks/fitting/drift.py` fits them by the marginal likelihood of real batches.
-SLOPE, ERRORS, LOCAL, SIZE = 0.37, 0.27, 0.51, 1.35
-# The slope decides ROC AUC, and strays even where the risk holds. This much more spread keeps that interval's level.
-SLOPE_FLOOR = 0.18
-# The same for the slope of a feature, of which there are many.
-FEATURE = 0.45
-# No class is ruled out by more than this, so that labels can bring it back.
-LEAST_PROBA = 1e-5
-# Each predicted class has its own groups if the classes are this few, and this many classes have an offset.
-FEW_CLASSES, MAX_OFFSETS = 12, 128
+# Up to this many classes, each is a candidate in every row and has an offset. Beyond, a row keeps its likeliest ones.
+FEW_CLASSES = 12
+# Up to this many classes, a feature has a slope for each. Beyond, it has one, on the odds of an error.
+SLOPED_CLASSES = 3
+# Single precision holds the exponential of a log odds up to about 88.
+LARGEST_LOG_ODDS = 60.0
+# A prior that leaves the risk to the labels. With this spread around even odds, n labels without an error bound the
+# error rate about as Clopper and Pearson's interval does.
+VAGUE = TermSpreads(errors=2.5, offset=1.0, slope=0.4, feature=0.1)
+
+
+@dataclass(frozen=True)
+class ClassTerms(Terms):
+    """The odds of an error, a slope on the log odds, the classes' offsets and the features' slopes, in that order."""
+
+    classes: int
+    least: float  # no row's chance of an error, or of being right, is smaller: the reference could not show it
+
+    @cached_property
+    def contrasts(self) -> Array:
+        """For each class, its part in each offset. One unit of any offset moves two classes' log odds by about 1."""
+        few = self.classes <= FEW_CLASSES
+        return (helmert(self.classes).T / np.sqrt(2) if few else np.zeros((self.classes, 0))).astype(np.float32)
+
+    @property
+    def sloped(self) -> int:
+        """The number of classes' offsets that each feature has a slope on, or 0 if its slope is on the errors."""
+        return self.contrasts.shape[1] * (self.classes <= SLOPED_CLASSES)
+
+    def spreads(self, of: TermSpreads) -> Array:
+        """Give each term the spread of its kind."""
+        counts = 1, 1, self.contrasts.shape[1], FEATURES * max(self.sloped, 1)
+        return np.repeat([of.errors, of.slope, of.offset, of.feature], counts)
+
+    def prediction(self, predictive: Predictive, outputs: Outputs) -> Prediction:
+        """Give the log odds of each class that was not predicted or, among many, of the likeliest few."""
+        right = pick(predictive.mass, outputs.predicted)[:, None]
+        if self.classes <= FEW_CLASSES:
+            candidates = None
+            mass = np.take_along_axis(predictive.mass, self.others(outputs.predicted), axis=1) * (self.classes > 1)
+        else:
+            candidates, mass = _likeliest(predictive.mass, outputs.predicted)
+        log_odds = np.log((mass + self.least / mass.shape[1]) / (right + self.least))
+        novel = predictive.novel / (mass.sum(axis=1) + self.least) if np.any(predictive.novel) else None
+        return Prediction(log_odds.astype(np.float16), candidates, novel if novel is None else novel.astype(np.float16))
+
+    def others(self, predicted: Array) -> Array:
+        """List the classes that were not predicted."""
+        return (predicted[:, None] + np.arange(1, max(self.classes, 2))) % self.classes
+
+    def drift(self, prediction: Prediction, outputs: Outputs, features: Array) -> "ClassDrift":
+        """Apply the terms to some rows."""
+        candidates = self.others(outputs.predicted) if prediction.candidates is None else prediction.candidates
+        return ClassDrift(self, prediction.values.T.astype(np.float32), candidates.T, outputs.predicted, features)
+
+
+def _likeliest(proba: Array, predicted: Array) -> tuple[Array, Array]:
+    """Give each row's likeliest wrong classes and their chances. The last is drawn from the rest, and has their sum."""
+    rows, rest = np.arange(len(proba))[:, None], np.array(proba, np.float32, order="C")
+    rest[rows[:, 0], predicted] = -1
+    top = np.argpartition(rest, 2 - FEW_CLASSES, axis=1)[:, 2 - FEW_CLASSES :]
+    mass = rest[rows, top]
+    rest += np.finfo(np.float32).tiny
+    rest[rows, top] = rest[rows[:, 0], predicted] = 0
+    totals = np.cumsum(rest, axis=1, out=rest)
+    drawn = np.argmax(totals > totals[:, -1:] * (GOLDEN * (1 + np.log(totals[:, -1:])) % 0.999), axis=1)
+    return np.c_[top, drawn].astype(np.min_scalar_type(proba.shape[1])), np.c_[mass, totals[:, -1]]
 
 
 @dataclass(frozen=True)
 class ClassDrift(Drift):
-    """The terms are an offset for each class, a slope of the logits, the odds of an error, and those in each group.
+    """``log P(candidate) / P(predicted) = log_odds + design @ theta``. Tables have shape (candidates, rows)."""
 
-    The last `unknown` classes are ones that only the labels have shown.
-    """
-
-    unknown: int = 0
-    features: Array | None = None  # standardised; each gets a slope for every class, if the classes are few
-
-    @cached_property
-    def groups(self) -> Array:
-        """Rows with the same prediction and a like chance of an error."""
-        mass, predicted = self.predictive.mass, self.outputs.predicted
-        wrong = (1 - pick(mass, predicted)).clip(LEAST_PROBA, 1 - LEAST_PROBA)
-        return equal_bins(wrong, np.sqrt(wrong * (1 - wrong)), predicted * (mass.shape[1] <= FEW_CLASSES))
+    terms: ClassTerms
+    log_odds: Array
+    candidates: Array
+    predicted: Array
+    features: Array
 
     @cached_property
-    def _free(self) -> Array:
-        """The classes that have an offset."""
-        shares = self.predictive.mass.mean(axis=0)
-        shares[len(shares) - self.unknown :] = 1
-        return np.sort(np.argsort(-shares, kind="stable")[:MAX_OFFSETS])
+    def design(self) -> Array:
+        """What one unit of each term adds to the log odds, with shape (terms, candidates, rows)."""
+        contrasts, ones = self.terms.contrasts.T, np.ones((1, *self.log_odds.shape), np.float32)
+        offsets = contrasts[:, self.candidates] - contrasts[:, None, self.predicted]
+        slopes = self.features.T.astype(np.float32)[:, None, None] * (offsets if self.terms.sloped else ones)
+        return np.concatenate([ones, self.log_odds[None], offsets, slopes.reshape(-1, *ones.shape[1:])])
 
-    @cached_property
-    def _design(self) -> Array:
-        """What each class's logit gets a term for: a constant, and any features."""
-        ones = np.ones((len(self.outputs), 1), np.float32)
-        return ones if self.features is None or len(self._free) > FEW_CLASSES else np.c_[ones, self.features]
+    def _log_odds(self, theta: Array) -> Array:
+        moved = (theta @ self.design.reshape(len(self.design), -1)).reshape(len(theta), *self.log_odds.shape)
+        moved += self.log_odds
+        return np.minimum(moved, LARGEST_LOG_ODDS, out=moved)
 
-    @property
-    def _count(self) -> int:
-        return self._design.shape[1] * len(self._free)
+    def _seen(self, targets: Array) -> Array:
+        """Mark each row's target among its candidates. A class that the model does not know is any one of them."""
+        seen = (self.candidates == targets) & (targets != self.predicted)
+        seen[-1] |= (targets != self.predicted) & ~seen.any(axis=0)  # the last candidate stands for the rest
+        return np.where(targets >= self.terms.classes, 1 / len(seen), seen)
 
-    @cached_property
-    def _spreads(self) -> Array:
-        # Two classes have one offset between them, which each of these makes half of.
-        by_class = np.repeat(np.r_[1, np.full(self._design.shape[1] - 1, FEATURE)], len(self._free)) / np.sqrt(2)
-        return np.r_[by_class, SLOPE, ERRORS, np.full(self.groups.max() + 1, LOCAL)]
+    def likelihood(self, targets: Array, weights: Array) -> Likelihood:
+        """Give the multinomial likelihood of the rows' classes."""
+        seen, design, odds = self._seen(targets), self.design.astype(float), np.exp(self.log_odds, dtype=float)
+        residuals = seen - odds / (1 + odds.sum(axis=0))
+        weights, flat = information_weights(weights, np.sum(residuals**2, axis=0)), design.reshape(len(design), -1)
 
-    def _terms(self, rows: Array) -> tuple[Array, Array]:
-        """Give the logits, and which classes would be errors."""
-        mass = take(self.predictive.mass, rows)
-        wrong = np.not_equal(self.outputs.predicted[rows, None], np.arange(mass.shape[1]), np.empty_like(mass, bool))
-        return np.log(mass.clip(LEAST_PROBA)), wrong
-
-    def _change(self, drifts: Array, rows: Array) -> Array:
-        (logits, wrong), count = self._terms(rows), self._count
-        offsets = np.zeros((*drifts.shape[:-1], self._design.shape[1], logits.shape[1]))
-        offsets[..., self._free] = drifts[..., :count].reshape(*offsets.shape[:-1], -1)
-        odds = drifts[..., count + 1, None] + drifts[..., count + 2 + self.groups[rows]]
-        change = empty_table((*odds.shape, logits.shape[1]))
-        change[:] = offsets if self._design.shape[1] == 1 else self._design[rows] @ offsets
-        term = np.empty_like(change)
-        change += np.multiply(drifts[..., count, None, None], logits, out=term)
-        change += np.multiply(odds[..., None], wrong, out=term)
-        return change
-
-    def _project(self, table: Array, rows: Array) -> Array:
-        """Give the derivative of ``sum(table * change)`` by each term."""
-        logits, wrong = self._terms(rows)
-        errors = np.bincount(self.groups[rows], np.sum(table * wrong, axis=1), self.groups.max() + 1)
-        return np.r_[
-            (self._design[rows].T @ table[:, self._free]).ravel(), np.sum(table * logits), errors.sum(), errors
-        ]
-
-    def effects(self, loss: Loss) -> Array:
-        """Give the derivative of the risk by each term."""
-        mass, table = self.predictive.mass, loss.table(self.outputs, self.predictive.support)
-        centred = table - np.einsum("ij,ij->i", table, mass)[:, None]
-        return self._project(mass * centred, np.arange(len(mass))) / len(mass)
-
-    def size(self, loss: Loss, spread: float) -> float:
-        """Give the size of the drift under which the risk has this standard deviation."""
-        return float(SIZE * spread / (np.linalg.norm(self.effects(loss) * self._spreads) + TINY))
-
-    def likelihood(self, rows: Array, targets: Array, weights: Array) -> Likelihood:
-        """Give the likelihood of these rows' classes."""
-        (logits, wrong), count = self._terms(rows), self._count
-        seen = targets[:, None] == np.arange(logits.shape[1])
-        member = np.c_[np.ones(len(rows)), self.groups[rows, None] == np.arange(self.groups.max() + 1)]
-
-        design, classes = np.asfortranarray(self._design[rows], float), np.arange(count) % len(self._free)
-        same_class = classes[:, None] == classes
-
-        def per_term(table: Array) -> Array:
-            return (design.T[:, None] * table.T[self._free]).reshape(count, len(rows)).T
-
-        def likelihood(drift: Array) -> tuple[float, Array, Array]:
-            proba = softmax(logits + self._change(drift, rows))
-            weighted = weights[:, None] * proba
-            slope, error = (term - np.sum(proba * term, axis=1, keepdims=True) for term in (logits, wrong))
-            free, information = per_term(weighted), np.zeros((len(drift), len(drift)))
-            information[:count, :count] = np.repeat(design.T @ free, len(self._free), axis=0) * same_class
-            information[:count, :count] -= free.T @ per_term(proba)
-            information[count + 1 :, :count] = member.T @ per_term(weighted * error)
-            information[count + 1 :, count + 1 :] = member.T * np.sum(weighted * error**2, axis=1) @ member
-            information[:count, count + 1 :] = information[count + 1 :, :count].T
-            information[count] = information[:, count] = self._project(weighted * slope, rows)
-            gradient = self._project(weights[:, None] * seen - weighted, rows)
-            return float(weights @ np.log(pick(proba, targets))), gradient, information
+        def likelihood(theta: Array) -> tuple[Array, Array, Array]:
+            log_odds = self._log_odds(theta)
+            odds = np.exp(log_odds)
+            total = 1 + odds.sum(axis=1)
+            proba = odds / total[:, None]
+            value = (np.sum(seen * log_odds, axis=1) - np.log(total)) @ weights
+            gradient = (weights * (seen - proba)).reshape(len(theta), -1) @ flat.T
+            # The information is the covariance of the design under the probabilities, summed over the rows.
+            means = (np.einsum("tcn,pcn->ptn", design, one[None])[0] for one in proba)
+            information = [
+                flat * (weights * one).ravel() @ flat.T - mean * weights @ mean.T
+                for one, mean in zip(proba, means, strict=True)
+            ]
+            return value, gradient, np.array(information)
 
         return likelihood
 
-    def sharpening(self, rows: Array) -> Array:
-        """Give the drift that raises the slope by 1, with offsets that keep these rows' class shares."""
-        count, drift = self._count, np.zeros(len(self._spreads))
-        information = self.likelihood(rows, self.outputs.predicted[rows], np.ones(len(rows)))(drift)[2]
-        drift[:count] = -np.linalg.solve(information[:count, :count] + 1e-6 * np.eye(count), information[:count, count])
-        drift[count] = 1
-        return drift
+    def draw(self, theta: Array, uniforms: Array) -> Array:
+        """Draw classes. The candidates take the lowest of the uniform numbers, in turn."""
+        below = self._log_odds(theta.astype(np.float32))
+        np.exp(below, out=below)
+        for place in range(1, len(self.candidates)):
+            below[:, place] += below[:, place - 1]
+        level, kind = uniforms * (1 + below[:, -1]), np.min_scalar_type(2 * self.terms.classes)
+        passed = np.sum(below <= level[:, None], axis=1, dtype=np.uint8)
+        classes, rows = np.vstack([self.candidates, self.predicted]).T.astype(kind), len(self.predicted)
+        return classes.ravel().take(passed + np.arange(rows, dtype=np.int32) * classes.shape[1])
 
-    def update(self, size: float, rows: Array, targets: Array, weights: Array) -> list[Posterior]:
-        """Give the posterior of all terms as one block."""
-        spreads, count = prior_spreads(size, self._spreads), len(self._free)
-        spreads[:-1, self._count] = np.hypot(spreads[:-1, self._count], SCALES * SLOPE_FLOOR)
-        spreads[:, count - min(self.unknown, count) : count] = WIDEST
-        return [laplace(self.likelihood(rows, targets, weights), spreads)]
+    def predictive(self, theta: Array) -> Predictive:
+        """Give the probabilities of the predicted class and of the candidates."""
+        odds = np.vstack([np.ones(len(self.predicted)), np.exp(self._log_odds(theta[None].astype(np.float32))[0])])
+        return Predictive(np.vstack([self.predicted, self.candidates]).T, (odds / odds.sum(axis=0)).T)
 
-    def moved(self, predictive: Predictive, drifts: Array, rows: Array) -> Predictive:
-        """Tilt the probabilities. Rows of no known class keep their part of the errors."""
-        logits = self._change(drifts, rows)
-        logits += np.log(predictive.mass.clip(LEAST_PROBA))
-        mass = softmax(logits.reshape(-1, logits.shape[-1])).reshape(logits.shape)
-        if drifts.ndim > 1 or not np.any(predictive.novel):
-            return replace(predictive, mass=mass, novel=0.0)
-        before, after = (1 - pick(table, self.outputs.predicted[rows]) for table in (predictive.mass, mass))
-        return replace(predictive, mass=mass, novel=after * (predictive.novel / (before + TINY)).clip(0, 1))
+    def row_errors(self) -> Array:
+        """Give each row's chance of an error."""
+        odds = np.exp(self.log_odds, dtype=float).sum(axis=0)
+        return odds / (1 + odds)
+
+    def sensitivity(self, weights: Array) -> Array:
+        """Give the derivative of the error rate's log odds."""
+        odds, risk = np.exp(self.log_odds), np.average(self.row_errors(), weights=weights)
+        slopes = odds / (1 + odds.sum(axis=0)) ** 2 * (weights / weights.sum())
+        return np.tensordot(self.design, slopes) / (risk * (1 - risk) + TINY)
+
+    def vague_prior(self) -> tuple[float, Array]:
+        """Centre the prior on an error rate of about a half."""
+        return -float(logit(self.row_errors().mean())), self.terms.spreads(VAGUE)

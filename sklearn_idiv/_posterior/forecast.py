@@ -1,83 +1,112 @@
-"""How far a batch's risk will be from what its outputs suggest, given how far earlier batches' risks were."""
+"""The drift over time: each labelled batch is a normal observation of theta, which is a Gaussian process."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import softmax
 
+from sklearn_idiv._explain.weights import TimeCoefficients, drift_coefficients
+from sklearn_idiv._posterior.baseline import Baseline
+from sklearn_idiv._posterior.posterior import Posterior
+from sklearn_idiv._posterior.state import Forecast, State
+from sklearn_idiv._stats.laplace import Normals, laplace, square_roots
 from sklearn_idiv._typing import Array
 
+# A forecast reads this many of the latest labelled batches, so its cost does not grow with the stream.
+WINDOW = 12
 # The variances of a jump away from the reference, of a random walk, of a trend and of each period's own departure,
 # in three kinds of stream: one that stays where it jumped, one that wanders, and one that keeps going.
 SHAPES = np.array([[1.0, 0.1, 0.0, 1.0], [1.0, 1.0, 0.1, 0.3], [0.3, 0.3, 1.0, 0.1]])
-# Each kind is tried at these many steps from the usual size, which have a normal prior.
-STEPS = np.arange(-3, 3)
+# Each kind is tried at these logarithms of a factor on the usual size.
+STEPS = np.arange(-2.0, 4.0)
 # A trend fades over about this many periods.
 TREND_PERIODS = 7.0
 
 
 @dataclass(frozen=True)
-class History:
-    """Labelled batches, and last the batch in question. Each array has shape (..., batches).
+class Observation:
+    """What one batch's labels say about its theta: a log likelihood of ``score @ theta - theta' information theta / 2``."""
 
-    Risks are on the square-root scale, in standard deviations of one row's loss, so one fit serves every loss.
+    time: float  # periods since the reference
+    rise: float  # the change in risk that the batch's explanations claimed
+    score: Array
+    information: Array
+    extremes: Array
+
+    @classmethod
+    def of(cls, posterior: Posterior, time: float) -> Self:
+        """Expand the labels' likelihood under the calibrated outputs around its mode under a vague prior."""
+        likelihood, (mean, covariance), shape = (
+            posterior.likelihood(0),
+            posterior.vague_prior(0),
+            posterior.baseline.shape,
+        )
+        prior = Normals(mean[None], square_roots(covariance + shape @ shape.T)[None])
+        mode = laplace(likelihood, prior)[0].means
+        (_, (gradient,), (information,)), targets = likelihood(mode), posterior.labelled.targets
+        score = gradient + information @ (mode[0] - posterior.baseline.mean)
+        return cls(time, posterior.state.rise, score, information, np.array([targets.min(), targets.max()], float))
+
+
+def forecast(
+    observations: list[Observation],
+    state: State,
+    time: float,
+    baseline: Baseline,
+    fitted: TimeCoefficients | None = None,
+) -> Forecast:
+    """Predict a batch's theta from some earlier batches.
+
+    In units of the drift's usual shape, and turned to the axes of the labels' information, the terms are about
+    independent. Each is then a Gaussian process over time (Harvey 1989), averaged over its kind and size.
     """
+    fitted = fitted or drift_coefficients(state.outputs.regression).time
+    informations = baseline.shape.T @ np.array([one.information for one in observations]) @ baseline.shape
+    recency = np.exp(np.arange(len(observations)) / 2)
+    axes = np.linalg.eigh(np.tensordot(recency, informations, 1))[1]
+    basis, informations = baseline.shape @ axes, axes.T @ informations @ axes
+    # A weak prior keeps each estimate finite, and is taken out again.
+    covariances = np.linalg.inv(informations + np.eye(len(axes)) * (fitted.weak**-2 + 1e-12 * informations))
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    kept = np.maximum(1 - variances / fitted.weak**2, 1e-6)
+    values = np.einsum("sij,sj->si", covariances, np.array([one.score for one in observations]) @ basis) / kept
+    start = np.diag(np.linalg.solve(basis, np.linalg.solve(basis, baseline.covariance).T))
 
-    times: Array  # periods since the reference
-    residuals: Array  # the labels' risk less the calibrated outputs'; the last is not read
-    noise: Array  # the variance that the number of rows and labels gives it
-    claims: Array  # the label-free estimate less the calibrated outputs'
-    moves: Array  # the calibrated outputs' risk less the reference's
-    refits: Array  # the risk under a calibration refitted on recent labels, less the same
+    times, rises = np.array([*((one.time, one.rise) for one in observations), (time, state.rise)]).T
+    kernels, log_prior = _kernels(times, rises, fitted)
+    noise = np.vstack([variances / kept, np.zeros(len(axes))]).T[:, None, :, None] * np.eye(len(times))
+    roots = np.linalg.cholesky((kernels + start[:, None, None, None] + noise) * (1 + 1e-10 * np.eye(len(times))))
+    innovations = np.linalg.solve(roots[..., :-1, :-1], values.T[:, None, :, None])[..., 0]
+    spreads = np.diagonal(roots, axis1=-2, axis2=-1)
+    evidence = -np.sum(innovations**2 / 2 + np.log(spreads[..., :-1]), axis=-1)
+    # Each term has a kind and a size of its own, and leans on what the other terms show.
+    weights = softmax(log_prior + evidence + fitted.pooling * (evidence.mean(axis=0) - evidence / len(axes)), axis=1)
+    means = np.sum(roots[..., -1, :-1] * innovations, axis=-1)
+    mean = np.sum(weights * means, axis=1)
+    variance = np.sum(weights * (spreads[..., -1] ** 2 + (means - mean[:, None]) ** 2), axis=1)
 
-
-@dataclass(frozen=True)
-class Filter:
-    """A Gaussian process over the periods (Harvey 1989), averaged over its shape and size by their likelihood."""
-
-    log_size: float
-    log_step: float
-    log_jump: float
-    steady: float  # with `trending`, the log odds of the first and last shape against the second
-    trending: float
-    claim: float  # the share of a label-free claim that comes true, and the log of its spread
-    log_claim_spread: float
-    log_move_spread: float
-    refit: float
-
-    def predict(self, history: History) -> tuple[Array, Array]:
-        """Give the mean and the standard deviation of the last residual."""
-        first, second = history.times[..., :, None], history.times[..., None, :]
-        lags = np.abs(first - second)
-        trend = (_travel(first) + _travel(second) - _travel(lags)) / 2
-        parts = np.stack([np.full(lags.shape, np.exp(self.log_jump)), np.minimum(first, second), trend, lags == 0], -3)
-        sizes = np.exp(2 * (self.log_size + STEPS * np.exp(self.log_step)))
-        shared = history.noise[..., None] * np.eye(lags.shape[-1])
-        for values, log_spread in ((history.claims, self.log_claim_spread), (history.moves, self.log_move_spread)):
-            shared = shared + np.exp(2 * log_spread) * values[..., :, None] * values[..., None, :]
-        shaped = np.einsum("mk,...kij->...mij", np.kron(sizes[:, None], SHAPES), parts)
-        roots = np.linalg.cholesky((shaped + shared[..., None, :, :]) * (1 + 1e-10 * np.eye(lags.shape[-1])))
-
-        expected = self.claim * history.claims + self.refit * (history.refits - history.refits[..., -2:-1])
-        gaps, errors = history.residuals - expected, np.zeros(roots.shape[:-1])
-        for k in range(lags.shape[-1] - 1):  # each period's surprise, given those before it
-            errors[..., k] = (gaps[..., None, k] - np.sum(roots[..., k, :] * errors, axis=-1)) / roots[..., k, k]
-        spreads = np.diagonal(roots, axis1=-2, axis2=-1)
-        prior = np.ravel(-(STEPS[:, None] ** 2) / 3 + [self.steady, 0, self.trending])
-        weights = softmax(prior - np.sum(errors**2, axis=-1) / 2 - np.log(spreads[..., :-1]).sum(axis=-1), axis=-1)
-        means = np.sum(roots[..., -1, :] * errors, axis=-1)
-        mean = np.sum(weights * means, axis=-1)
-        variance = np.sum(weights * (spreads[..., -1] ** 2 + (means - mean[..., None]) ** 2), axis=-1)
-        return expected[..., -1] + mean, np.sqrt(variance)
+    # Labels speak only for batches whose explanations claimed much what this one's do.
+    gaps = np.abs(np.array([one.rise for one in state.hypotheses])[:, None] - np.r_[0, rises[:-1]]).min(axis=1)
+    unseen = -np.expm1(-((gaps / fitted.reach) ** 2))
+    extremes = np.concatenate([one.extremes for one in observations])
+    covariance = basis * (fitted.margin**2 * variance) @ basis.T
+    return Forecast(
+        baseline.mean + basis @ mean, covariance, unseen, np.array([extremes.min(), extremes.max()]), len(observations)
+    )
 
 
-# For classifiers and for regressors. `benchmarks/fitting/stream.py` fits them to real series.
-FILTERS = (
-    Filter(-3.43, -0.09, 0.96, -0.44, 0.68, 0.2, -2.09, -1.02, 0.83),
-    Filter(-3.17, 0.15, 0.99, -0.58, 0.97, 0.24, -2.04, -1.06, 2.13),
-)
+def _kernels(times: Array, rises: Array, fitted: TimeCoefficients) -> tuple[Array, Array]:
+    """Give the covariance between the batches under each kind and size of stream, and the log prior of each."""
+    first, second, lags = times[:, None], times[None], np.abs(times[:, None] - times[None])
+    trend = (_integrated(first) + _integrated(second) - _integrated(lags)) / 2
+    parts = np.array([np.full(lags.shape, fitted.jump**2), np.minimum(first, second), trend, np.eye(len(times))])
+    kinds = np.kron((fitted.size * np.exp(STEPS))[:, None] ** 2, SHAPES)
+    log_prior = np.ravel(-((STEPS[:, None] / fitted.range) ** 2) / 2 + np.log([fitted.steady, 1, fitted.trending]))
+    # Batches with other claims may have had another drift for that reason, as a faulty one has.
+    return np.tensordot(kinds, parts, 1) + fitted.claim**2 * np.outer(rises, rises), log_prior
 
 
-def _travel(periods: Array) -> Array:
+def _integrated(periods: Array) -> Array:
     """Give the variance of the distance that a fading trend of unit variance covers (Uhlenbeck and Ornstein 1930)."""
     return 2 * TREND_PERIODS * (periods + TREND_PERIODS * np.expm1(-periods / TREND_PERIODS))

@@ -1,13 +1,13 @@
-"""Rows whose targets are known, and a few of them that stand for all."""
+"""Rows with their targets: those that are known, a few that stand for them, and those that were drawn."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from sklearn_idiv._model.losses import Loss
 from sklearn_idiv._model.outputs import Outputs
-from sklearn_idiv._saving.format import State, pack
 from sklearn_idiv._stats.arrays import pick, run_starts
 from sklearn_idiv._typing import Array
 
@@ -18,28 +18,61 @@ TAIL_POWER = 2.5
 
 
 @dataclass(frozen=True)
-class Known:
-    """Outputs and their targets."""
+class Labellings:
+    """Some weighted rows, and any number of ways to label them."""
+
+    outputs: Outputs
+    targets: Array  # of shape (labellings, rows)
+    weights: Array  # of shape (rows,), or with a row for each labelling
+    rows: int  # how many of the user's rows these stand for
+
+    def select(self, labellings: Array | slice) -> Self:
+        """Keep some of the labellings."""
+        weights = self.weights if self.weights.ndim == 1 else self.weights[labellings]
+        return replace(self, targets=self.targets[labellings], weights=weights)
+
+
+@dataclass(frozen=True)
+class LabelledSample:
+    """Outputs and their known targets."""
 
     outputs: Outputs
     targets: Array
-    counts: Array | None = None  # how many rows each stands for, if more than itself
-    standards: dict[str, tuple[Any, Any]] = field(default_factory=dict)  # of all those rows, by a metric's name
+    weights: Array | None
+    rows: int  # how many of the user's rows these stand for
+    metrics: dict[str, Any] = field(default_factory=dict)  # their values on all of those rows, by our names
+
+    def __len__(self) -> int:
+        return len(self.targets)
 
     @property
-    def weights(self) -> Array:
-        """How many rows each stands for."""
-        return np.ones(len(self.targets)) if self.counts is None else self.counts.astype(float)
+    def row_weights(self) -> Array:
+        """Each row's weight, which is 1 if there are none."""
+        return np.broadcast_to(1.0, len(self)) if self.weights is None else self.weights
+
+    @property
+    def labelling(self) -> Labellings:
+        """The rows in the form that metrics read."""
+        return Labellings(self.outputs, self.targets[None], self.row_weights, self.rows)
+
+    def losses(self, loss: Loss) -> Array:
+        """Give each row's loss."""
+        return loss(self.outputs, self.targets) if len(self) else np.zeros(0)
+
+    def class_shares(self, classes: int) -> Array:
+        """Give each class's share of the weight, or zeros if there are no rows."""
+        totals = np.bincount(self.targets, self.row_weights, classes)
+        return totals / (totals.sum() or 1)
+
+    def take(self, rows: Array) -> "LabelledSample":
+        """Select rows by position."""
+        weights = None if self.weights is None else self.weights[rows]
+        return LabelledSample(self.outputs.take(rows), self.targets[rows], weights, len(rows))
 
     @cached_property
-    def classes(self) -> Array:
-        """The classes that occur."""
-        return np.flatnonzero(np.bincount(self.targets))
-
-    @cached_property
-    def few(self) -> "Known":
+    def few(self) -> "LabelledSample":
         """A stratified sample: a row from each stratum of like errors, within each cell of the confusion matrix."""
-        if self.counts is not None or len(self.targets) <= KEPT_ROWS:
+        if self.rows > len(self) or len(self) <= KEPT_ROWS:
             return self
         cells, sizes = self._cells()
         order = np.lexsort((sizes, cells))
@@ -51,10 +84,8 @@ class Known:
             for start, length, count in zip(starts[:-1], lengths, strata, strict=True)
         ]
         edges = np.unique(np.concatenate(ends))
-        rows = order[(edges[:-1] + edges[1:]) // 2]
-        return replace(
-            self, outputs=self.outputs.take(rows), targets=self.targets[rows], counts=np.diff(edges).astype(np.uint32)
-        )
+        rows, weights = order[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(self.row_weights[order], edges[:-1])
+        return replace(self, outputs=self.outputs.take(rows), targets=self.targets[rows], weights=weights)
 
     def _cells(self) -> tuple[Array, Array]:
         """Give each row's cell, and a number that is least for the worst rows."""
@@ -64,14 +95,3 @@ class Known:
         # Among many classes, all errors on one class share a cell.
         cells = self.targets * width + (said if width**2 <= KEPT_ROWS else said == self.targets)
         return cells, pick(self.outputs.scores, self.targets)
-
-    def spread(self, size: int) -> Array:
-        """Give the positions of at most `size` rows, repeated in proportion to the rows that they stand for."""
-        ends = np.cumsum(self.weights)
-        size = min(size, round(ends[-1]))
-        return ends.searchsorted((np.arange(size) + 1 / 2) * ends[-1] / size)
-
-    @cached_property
-    def packed(self) -> State:
-        """The `few` rows as plain data. It is always the same object, so a file of many results holds them once."""
-        return pack(self.few)

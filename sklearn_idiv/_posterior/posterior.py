@@ -1,206 +1,163 @@
-"""What is known about a batch's targets: a predictive distribution and its risk, updated by any labels."""
+"""The one posterior: a mixture of normals over the explanation and the drift, given a batch's state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, softmax
+from scipy.stats import qmc
 
-from sklearn_idiv._explain.predictive import Predictive
-from sklearn_idiv._infer.interval import FREEDOM
-from sklearn_idiv._infer.labels.risk import Prior, SampleMean, count_table, posterior_risk, scale_table, unseen_tail
-from sklearn_idiv._infer.stretch import with_risk
+from sklearn_idiv._explain.weights import SCALE_WEIGHTS, SCALES
 from sklearn_idiv._inputs.labels import encode
 from sklearn_idiv._model.losses import Loss
 from sklearn_idiv._model.outputs import Outputs
-from sklearn_idiv._posterior.class_drift import ClassDrift
-from sklearn_idiv._posterior.drift import Drift, Posterior, equal_bins
-from sklearn_idiv._posterior.labelled import Known
-from sklearn_idiv._posterior.sampling import Labels, row_weights
-from sklearn_idiv._posterior.value_drift import ValueDrift
-from sklearn_idiv._stats.arrays import TINY, draw, pick
+from sklearn_idiv._posterior.baseline import Baseline
+from sklearn_idiv._posterior.drift import Drift, Terms
+from sklearn_idiv._posterior.labelled import LabelledSample
+from sklearn_idiv._posterior.sampling import Labels
+from sklearn_idiv._posterior.state import State
+from sklearn_idiv._posterior.value_drift import ValueTerms
+from sklearn_idiv._stats.arrays import TINY, draw
+from sklearn_idiv._stats.laplace import Likelihood, Normals, laplace, square_roots
 from sklearn_idiv._typing import Array
 
-# The drift is fitted to at most this many labelled rows times candidates; the risk uses every label.
-DRIFT_CELLS = 1_000_000
-# A class that only the labels have shown starts with at least this chance in every row.
-UNKNOWN_PROBA = 1e-3
+# The prior odds that the fitted sizes are simply wrong, so that labels can overrule them quickly.
+VAGUE_WEIGHT = 0.005
+# Theta is fitted to at most this many labelled rows times candidates. Every label still counts in its own row.
+FITTED_CELLS = 20_000
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Normal distributions of theta, each under one of a state's predictions. Arrays have an entry for each."""
+
+    log_weights: Array
+    predictions: Array
+    credits: Array  # of shape (components, hypotheses): whose weight each component holds
+    vague: Array  # whether its prior left the risk to the labels
+    normals: Normals
+
+    def draw(self, count: int, seed: int, *, vague: bool = False) -> tuple[Array, Array]:
+        """Draw predictions and thetas, from all components or from the `vague` ones. `count` is a power of 2.
+
+        Sobol's points keep a few hundred draws steady.
+        """
+        points = qmc.Sobol(1 + self.normals.means.shape[1], seed=seed).random(count).clip(1e-9, 1 - 1e-9)
+        weights = softmax(np.where(self.vague | (not vague), self.log_weights, -np.inf))
+        chosen = np.cumsum(weights)[:-1].searchsorted(points[:, 0])
+        moves = np.einsum("dij,dj->di", self.normals.roots[chosen], ndtri(points[:, 1:]))
+        return self.predictions[chosen], self.normals.means[chosen] + moves
 
 
 @dataclass(frozen=True, eq=False)
-class Knowledge:
-    """A batch's outputs, what was expected of its targets without their labels, and the labels that have come."""
+class Posterior:
+    """What follows from a batch's state. It is never saved."""
 
-    loss: Loss
-    outputs: Outputs
-    predictive: Predictive
-    prior: Prior
-    labels: Labels
-    reference: Known | None  # None in a result of format 1
-    seed: int
-    unknown: int = 0  # how many of the last classes only the labels have shown
+    state: State
+    baseline: Baseline
+    model_loss: Loss  # over the model's own classes
 
-    def widened(self) -> "Knowledge":
-        """Give each label that the model does not know a class of its own, which takes the rows of no known class."""
-        classes, values = self.loss.classes, self.labels.values
-        if classes is None or not len(extra := np.unique(values[encode(values, classes) < 0])):
-            return self
-        if self.loss.name == "brier" and len(classes) == 2:
+    @cached_property
+    def loss(self) -> Loss:
+        """The loss, with a further class for each label that the model does not know."""
+        classes, state = self.model_loss.classes, self.state
+        values = [one.values for one in (state.labels, state.waiting) if len(one)]
+        if classes is None or not values:
+            return self.model_loss
+        labels = np.concatenate(values)
+        if not len(extra := np.unique(labels[encode(labels, classes) < 0])):
+            return self.model_loss
+        if self.model_loss.name == "brier" and len(classes) == 2:
             raise ValueError(f"The Brier score of two classes is not defined for the label {extra.tolist()[0]!r}.")
-        count, predicted = len(classes), self.outputs.predicted
-        novel = np.broadcast_to(self.predictive.novel, len(predicted))[:, None]
-        known = self.predictive.mass - novel * (predicted[:, None] != np.arange(count)) / max(count - 1, 1)
-        mass = np.c_[known.clip(0), np.tile(np.maximum(novel / len(extra), UNKNOWN_PROBA), len(extra))]
-        columns, width = np.arange(count), mass.shape[1]
-        return replace(
-            self,
-            loss=Loss(self.loss.rule, np.concatenate([classes, extra])),
-            outputs=self.outputs.widen(columns, width),
-            predictive=Predictive.of_classes(mass / mass.sum(axis=1, keepdims=True)),
-            reference=self.reference and replace(self.reference, outputs=self.reference.outputs.widen(columns, width)),
-            unknown=len(extra),
-        )
+        return Loss(self.model_loss.rule, np.concatenate([classes, extra]))
+
+    def widened(self, outputs: Outputs) -> Outputs:
+        """Give some of the model's outputs a column for each of those further classes."""
+        classes = self.loss.classes
+        return outputs if classes is None else outputs.widen(np.arange(outputs.scores.shape[1]), len(classes))
+
+    def targets(self, labels: Labels) -> Array:
+        """Give some labels as class positions, or as numbers."""
+        return labels.values if self.loss.classes is None else encode(labels.values, self.loss.classes)
 
     @cached_property
-    def known(self) -> Known:
-        """The labelled rows."""
-        classes, values = self.loss.classes, self.labels.values
-        return Known(self.outputs.take(self.labels.rows), values if classes is None else encode(values, classes))
-
-    @cached_property
-    def losses(self) -> Array:
-        """The labelled rows' losses."""
-        if (wide := self.widened()) is not self:
-            return wide.losses
-        return self.loss(self.known.outputs, self.known.targets)
-
-    @cached_property
-    def weights(self) -> Array:
-        """How many of the batch's rows each labelled one stands for."""
-        return row_weights(self.labels.rounds, self.labels.rows, len(self.outputs))
+    def labelled(self) -> LabelledSample:
+        """The labelled rows, each weighted for the part of the batch that it stands for."""
+        labels, state = self.state.labels, self.state
+        weights = labels.design_weights(len(state)) * state.row_weights[labels.rows]
+        return LabelledSample(self.widened(state.outputs.take(labels.rows)), self.targets(labels), weights, len(labels))
 
     @cached_property
     def open_rows(self) -> Array:
-        """The rows with no label."""
-        return np.delete(np.arange(len(self.outputs)), self.labels.rows)
+        """The rows with no label that counts."""
+        return np.delete(np.arange(len(self.state)), self.state.labels.rows)
 
     @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        return self.predictive.moments(self.loss, self.outputs)
+    def _terms(self) -> Terms:
+        terms, state = self.baseline.terms, self.state
+        if not isinstance(terms, ValueTerms):
+            return terms
+        earlier = np.zeros(0) if state.forecast is None else state.forecast.extremes
+        return terms.allowing(np.r_[state.labels.values, earlier])
+
+    def drift(self, prediction: int, rows: Array | slice) -> Drift:
+        """Give the distribution of some rows' targets under one of the predictions."""
+        state = self.state
+        return self._terms.drift(
+            state.predictions[prediction].take(rows), state.outputs.take(rows), state.features[rows]
+        )
+
+    def likelihood(self, prediction: int) -> Likelihood:
+        """Give the likelihood of the labels under one of the predictions."""
+        labelled, most = self.labelled, FITTED_CELLS // self.state.predictions[0].values.shape[1]
+        used = draw(np.arange(len(labelled)), most, self.state.seed)
+        drift = self.drift(prediction, self.state.labels.rows[used])
+        return drift.likelihood(labelled.targets[used], labelled.row_weights[used] + TINY)
+
+    def vague_prior(self, prediction: int) -> tuple[Array, Array]:
+        """Give the mean and the covariance of a prior that leaves the risk to the labels."""
+        mean, spreads = self.drift(prediction, self.state.labels.rows[:FITTED_CELLS]).vague_prior()
+        return self.baseline.mean + mean * np.eye(len(spreads))[0], self.baseline.covariance + np.diag(spreads**2)
 
     @cached_property
-    def sample(self) -> SampleMean:
-        """What the labels alone say about the risk."""
-        expected = self._moments[0]
-        return SampleMean.of(self.losses, expected[self.labels.rows], self.weights, float(expected.mean()))
+    def prior(self) -> Mixture:
+        """The mixture before the batch's own labels. Its vague components matter only once some have come."""
+        state, baseline, forecast = self.state, self.baseline, self.state.forecast
+        first, own = np.eye(len(baseline.mean))[0], np.diag([one.weight for one in state.hypotheses])
+        unseen = np.ones(len(own)) if forecast is None else forecast.unseen
+        start, drift = baseline.mean if forecast is None else forecast.mean, baseline.shape @ baseline.shape.T
+        parts = []  # of credits, prediction, mean and covariance
+        for scale, share in zip(SCALES, SCALE_WEIGHTS, strict=True):
+            for one, credits in zip(state.hypotheses, own * unseen, strict=True):
+                covariance = baseline.covariance + (scale * one.size) ** 2 * drift + one.noise**2 * np.diag(first)
+                parts.append((share * credits, one.prediction, start + scale * one.mean * first, covariance))
+            if forecast is not None:
+                parts.append((share * (1 - unseen) @ own, 0, forecast.mean, scale**2 * forecast.covariance))
+        parts = [part for part in parts if part[0].sum() > VAGUE_WEIGHT**2]
+        fitted, predictions = len(parts), np.array([one.prediction for one in state.hypotheses])
+        for place in np.unique(predictions).tolist() if len(state.labels) else ():
+            parts.append((VAGUE_WEIGHT * (predictions == place) @ own, place, *self.vague_prior(place)))
+        credits, places, means, covariances = map(np.array, zip(*parts, strict=True))
+        totals, vague = credits.sum(axis=1), np.arange(len(parts)) >= fitted
+        # Draws that follow each other then have like risks, which steadies their quantiles.
+        order = np.argsort(credits @ [one.rise for one in state.hypotheses] / totals, kind="stable")
+        normals = Normals(means[order], square_roots(covariances[order]))
+        return Mixture(np.log(totals)[order], places[order], (credits / totals[:, None])[order], vague[order], normals)
 
     @cached_property
-    def _tail(self) -> float:
-        if self.reference is None:
-            return 0.0
-        few = self.reference.few
-        return unseen_tail(self.loss(few.outputs, few.targets), few.weights, len(self.labels))
+    def mixture(self) -> Mixture:
+        """The mixture given the labels, which also weigh each component by how well it predicted them."""
+        prior = self.prior
+        if not len(self.state.labels):
+            return prior
+        log_weights, means, roots = prior.log_weights.copy(), prior.normals.means.copy(), prior.normals.roots.copy()
+        for place in np.unique(prior.predictions).tolist():
+            own = prior.predictions == place
+            found, evidence = laplace(self.likelihood(place), Normals(means[own], roots[own]))
+            means[own], roots[own], log_weights[own] = found.means, found.roots, log_weights[own] + evidence
+        return Mixture(log_weights, prior.predictions, prior.credits, prior.vague, Normals(means, roots))
 
-    @property
-    def tail_noise(self) -> float:
-        """The squared relative error of the labels' mean loss that comes from large losses which they may miss."""
-        return self.sample.noise * self._tail if len(self.labels) and self.outputs.regression else 0.0
-
-    @cached_property
-    def estimate(self) -> tuple[float, float, float]:
-        """The risk by the mean loss alone, and the ends of its interval."""
-        if not len(self.labels):
-            return self.prior.risk, *self.prior.interval
-        total, least = len(self.outputs), float(self.losses.sum()) / len(self.outputs)
-        if not len(self.open_rows):
-            return (float(self.losses.mean()),) * 3
-        expected, variance = self._moments
-        if self.outputs.regression and np.mean(self.losses > 0) > 1 / 2:
-            table = scale_table(self.sample, self._tail)
-        else:
-            # With no ceiling the count is Poisson's, which a binomial with a far one comes close to.
-            far = 1000 * max(self.losses.max(), expected.max(), variance.sum() / (expected.sum() + TINY)) or 1.0
-            largest = self.loss.ceiling if np.isfinite(self.loss.ceiling) else far
-            table = count_table(self.sample, (expected.mean(), variance.mean() + expected.var()), largest)
-        most = least + self.loss.ceiling * len(self.open_rows) / total
-        risk, low, high = np.clip(posterior_risk(self.prior, table), least, most).tolist()
-        return risk, low, high
-
-    @cached_property
-    def drift(self) -> Drift:
-        """The ways in which the targets can depart from the predictive distribution."""
-        if self.outputs.regression:
-            return ValueDrift(self.predictive, self.outputs)
-        return ClassDrift(self.predictive, self.outputs, self.unknown)
-
-    @cached_property
-    def sides(self) -> Array:
-        """The prior's spread of the risk, down and up, less the part that the rows' own noise gives."""
-        prior, noise = self.prior, self._moments[1].sum() / len(self.outputs) ** 2
-        # The fitted scale is the logarithm or the square root; this is its slope at the risk.
-        ends = prior.sides * (prior.risk if prior.regression else 2 * np.sqrt(prior.risk))
-        spreads = ends / stdtrit(FREEDOM, (1 + prior.confidence) / 2)
-        return np.sqrt(np.maximum(spreads**2 - noise / 2, spreads**2 / 4))
-
-    @cached_property
-    def posteriors(self) -> list[Posterior]:
-        """The drift's distribution, block by block."""
-        used = draw(np.arange(len(self.labels)), DRIFT_CELLS // self.predictive.mass.shape[1], self.seed)
-        size = self.drift.size(self.loss, float(self.sides.mean())) + 1e-6
-        return self.drift.update(size, self.labels.rows[used], self.known.targets[used], np.ones(len(used)))
-
-    @cached_property
-    def updated(self) -> Predictive:
-        """The predictive distribution given the labels. A labelled row has one candidate: its label."""
-        if not len(self.labels):
-            return self.predictive
-        regression, rest, targets = self.outputs.regression, self.open_rows, self.known.targets
-        whole = with_range(self.predictive, targets) if regression else self.predictive
-        part = whole.take(rest, regression=regression)
-        if len(rest):
-            part = self.drift.moved(part, np.concatenate([block.mean for block in self.posteriors]), rest)
-            # The drift's terms know more than the mean loss does, and the mean loss needs no model. Halfway is best.
-            modelled = (self.losses.sum() + part.expected(self.loss, self.outputs.take(rest)).sum()) / len(self.outputs)
-            risk = np.clip(np.sqrt(modelled * self.estimate[0]), *self.estimate[1:])
-            risk = (len(self.outputs) * risk - self.losses.sum()) / len(rest)
-            part = with_risk(part, max(risk, 0.0), self.loss, self.outputs.take(rest))
-        if regression:
-            support = np.empty(whole.support.shape)
-            support[rest], support[self.labels.rows] = part.support, targets[:, None]
-            return replace(whole, support=support)
-        mass, novel = np.zeros(whole.mass.shape), np.zeros(len(self.outputs))
-        mass[rest], mass[self.labels.rows, targets] = part.mass, 1
-        # Every row of no known class that was expected among the labelled ones, and did not come, makes them rarer.
-        novel[rest] = part.novel / (1 + np.broadcast_to(whole.novel, len(novel))[self.labels.rows].sum())
-        return replace(whole, mass=mass, novel=novel if novel.any() else 0.0)
-
-    @property
-    def class_shares(self) -> Array:
-        """The share of each of the model's classes."""
-        shares = self.updated.class_shares(self.outputs.predicted)
-        return shares[: len(shares) - self.unknown]
-
-    @cached_property
-    def row_novel(self) -> Array:
-        """Each row's chance of belonging to no class of the model's."""
-        if self.unknown:
-            return self.updated.mass[:, -self.unknown :].sum(axis=1)
-        return np.broadcast_to(self.updated.novel, len(self.outputs))
-
-    @cached_property
-    def order(self) -> Array:
-        """A number for each row, such that rows with like outputs lie near each other."""
-        predicted = self.outputs.predicted
-        if not self.outputs.regression:
-            return 2 * predicted + np.exp(pick(self.outputs.scores, predicted))
-        # A regressor's loss follows its expected loss, and under a drift its prediction. This path winds through both.
-        bins = equal_bins(self._moments[0], np.ones(len(predicted)), np.zeros(len(predicted), np.intp))
-        return bins + (-1.0) ** bins * (predicted - predicted.mean()) / (3 * np.ptp(predicted) + TINY)
-
-
-def with_range(predictive: Predictive, targets: Array) -> Predictive:
-    """Open each end of a regressor's range that the targets have passed."""
-    low, high = predictive.bounds
-    return replace(
-        predictive, bounds=(-np.inf if targets.min() < low else low, np.inf if targets.max() > high else high)
-    )
+    def bayes_factors(self) -> dict[str, float]:
+        """Give the factor by which the labels changed each hypothesis's weight."""
+        before, after = (softmax(one.log_weights) @ one.credits for one in (self.prior, self.mixture))
+        return {one.name: float(factor) for one, factor in zip(self.state.hypotheses, after / before, strict=True)}

@@ -1,24 +1,26 @@
-"""Running the stages in order, from a batch's outputs and features to its assessment."""
+"""Running the stages in order, from a batch's outputs and features to its state and its diagnosis."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from sklearn_idiv._explain.comparison import Comparison, compare
+from sklearn_idiv._explain.comparison import SIGNIFICANT, Comparison, compare
 from sklearn_idiv._explain.drivers import column_effects
 from sklearn_idiv._explain.estimates import ReferenceLosses
 from sklearn_idiv._explain.importance import Importance
 from sklearn_idiv._explain.view import View
-from sklearn_idiv._infer.labels.risk import Prior
 from sklearn_idiv._inputs.profile import Changes
 from sklearn_idiv._model.outputs import Sample
-from sklearn_idiv._posterior.posterior import Knowledge
-from sklearn_idiv._posterior.prior import infer
-from sklearn_idiv._posterior.sampling import Labels
+from sklearn_idiv._model.threads import one_blas_thread
+from sklearn_idiv._posterior.baseline import Baseline
+from sklearn_idiv._posterior.labelled import LabelledSample
+from sklearn_idiv._posterior.prior import explain
+from sklearn_idiv._posterior.state import State
 from sklearn_idiv._ratio.divergence import error_bound, i_divergence, likelihood_ratio
 from sklearn_idiv._ratio.estimator import RatioNet
-from sklearn_idiv._results.assessment import Assessment, Drivers
+from sklearn_idiv._results.diagnosis import Diagnosis, Drivers, by_cause
 from sklearn_idiv._results.doubts import (
     Doubt,
     cannot_judge,
@@ -27,9 +29,6 @@ from sklearn_idiv._results.doubts import (
     skill_doubts,
     vanishing_doubts,
 )
-from sklearn_idiv._results.judgement import Rules, judge
-from sklearn_idiv._results.verdict import decide, name_shift
-from sklearn_idiv._results.watched import Watch
 from sklearn_idiv._typing import Rows
 
 # The networks of more batches than this no longer fit in the cache.
@@ -37,14 +36,32 @@ TRAINED_TOGETHER = 8
 
 
 @dataclass(frozen=True)
+class Learnt:
+    """The reference, or a part of it, with everything that is learnt from it on first use."""
+
+    losses: ReferenceLosses
+
+    @cached_property
+    def sample(self) -> LabelledSample:
+        """Every row's outputs, target and weight."""
+        rows = self.losses.source.sample
+        return LabelledSample(rows.outputs, rows.targets, rows.weights, len(rows))
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        """What those rows say about the drift."""
+        with one_blas_thread:
+            return Baseline.learn(self.losses.reference, self.sample)
+
+
+@dataclass(frozen=True)
 class Settings:
-    """The estimator's parameters that bear on an assessment."""
+    """The estimator's parameters that bear on a diagnosis."""
 
     ratio: RatioNet
     gamma: float
-    tolerance: float
     confidence: float
-    watches: list[Watch]
+    guarded: bool  # whether any metric is monitored
     frozen: bool  # whether the model came already trained
     columns: list[Hashable]  # all of a table's columns
     features: list[Hashable]  # the column behind each feature
@@ -60,82 +77,73 @@ class Context:
 
 
 Observed = tuple[Sample, Context]
+Diagnosed = tuple[State, Diagnosis]
 
 
-def build_assessments(losses: ReferenceLosses, batches: Sequence[Observed], settings: Settings) -> list[Assessment]:
-    """Assess some batches, each as it would be alone."""
+def diagnose(learnt: Learnt, batches: Sequence[Observed], settings: Settings) -> list[Diagnosed]:
+    """Compare some batches with the reference, each as it would be alone."""
     order, found = sorted(range(len(batches)), key=lambda place: len(batches[place][0])), {}
+    reference = learnt.losses.reference
     for start in range(0, len(order), TRAINED_TOGETHER):
         places = order[start : start + TRAINED_TOGETHER]
-        views = [losses.reference.look(batches[place][0]) for place in places]
-        comparisons = compare(losses.reference, views, settings.ratio)
-        for place, view, comparison in zip(places, views, comparisons, strict=True):
-            found[place] = _assessment(losses, view, comparison, settings, batches[place][1])
+        views = [reference.look(batches[place][0]) for place in places]
+        for place, view, comparison in zip(places, views, compare(reference, views, settings.ratio), strict=True):
+            state, weights = explain(comparison, view, learnt.losses.default, learnt.baseline)
+            found[place] = state, _diagnosis(learnt.losses, view, comparison, weights, settings, batches[place][1])
     return [found[place] for place in range(len(batches))]
 
 
-def _assessment(
-    losses: ReferenceLosses, whole: View, comparison: Comparison, settings: Settings, context: Context
-) -> Assessment:
-    reference, loss, sample = losses.reference, losses.loss, whole.sample
-    inference = infer(comparison, whole, losses, settings.confidence)
-    leaks = memorisation_doubts(comparison) if settings.frozen else ()
-    doubts = [
-        *map(Doubt, (*context.doubts, *leaks, *find_doubts(comparison, whole, losses, inference))),
-        *skill_doubts(losses),
-        *(vanishing_doubts(losses, whole, comparison.units.design_effect) if settings.watches else ()),
-    ]
-    rules = Rules(
-        losses.risk,
-        settings.tolerance,
-        settings.watches,
-        doubts,
-        cannot_judge(reference, whole),
-        inference.weights.get("fault", 0) > 1 / 2,
-    )
-    prior = Prior(inference.risk, inference.interval, settings.confidence, reference.regression)
-    knowledge = Knowledge(
-        loss, sample.outputs, inference.predictive, prior, Labels.none(), losses.known, reference.seed
-    )
-    found = judge(knowledge, rules)
-    shift = name_shift(
-        comparison, inference, decide(found.risk, found.interval, losses.risk, settings.tolerance, doubtful=True)
-    )
-
-    if shift == "class_mix":
-        weights = Importance(losses.source, comparison.class_shares / reference.shares)
+def _diagnosis(
+    losses: ReferenceLosses,
+    whole: View,
+    comparison: Comparison,
+    weights: dict[str, float],
+    settings: Settings,
+    context: Context,
+) -> Diagnosis:
+    reference, causes = losses.reference, by_cause(weights)
+    leader = next(iter(causes))
+    # A weak column that left its range, and did nothing, is a change that the model ignores.
+    ignored = leader == "covariate" and comparison.columns.foreign.max(initial=0) > 1 / 2
+    inputs_moved = (comparison.feature_ratio.p_value < SIGNIFICANT and not ignored) or len(comparison.columns.hidden)
+    moved = bool(comparison.outputs_moved or inputs_moved)
+    if moved and leader == "class_mix":
+        importance = Importance(losses.source, comparison.class_shares / reference.shares)
     else:
-        weights = Importance.of_ratio(losses.source, comparison.feature_ratio.fit)
-    r = np.exp(comparison.output_ratio.fit.on_reference)
+        importance = Importance.of_ratio(losses.source, comparison.feature_ratio.fit)
+    r = np.exp(comparison.output_ratio.fit.on_reference[reference.fair_rows])
     rv = r * likelihood_ratio(r, settings.gamma)
-    return Assessment(
-        verdict=found.verdict,
-        risk=found.risk,
-        interval=found.interval,
-        reference_risk=losses.risk,
-        tolerance=settings.tolerance,
-        confidence=settings.confidence,
-        shift=shift,
-        doubts=found.doubts,
-        # The statistic bounds a change in risk, and no change can be larger than the loss allows.
-        i_divergence=min(i_divergence(rv, losses.labelled), max(losses.risk, loss.ceiling - losses.risk)),
-        error_bound=error_bound(rv, losses.largest, settings.confidence),
+    # The statistic bounds a change in risk, and no change can be larger than the loss allows.
+    largest = max(losses.risk, losses.loss.ceiling - losses.risk)
+    return Diagnosis(
+        weights=weights,
+        moved=moved,
+        doubts=list(_doubts(losses, whole, comparison, causes, settings, context)),
+        blind=cannot_judge(reference, whole),
         p_value=comparison.output_ratio.p_value,
         uncovered=comparison.uncovered,
-        _weights=weights,
-        _reference_rows=len(reference.sample),
-        row_risk=found.row_risk,
-        loss=loss.name,
-        _explanations=inference.weights,
-        _column_changes=context.column_changes,
-        _metrics=found.metrics,
-        _knowledge=knowledge,
-        _rules=rules,
-        _reference_shares=None if reference.regression else reference.counts / reference.counts.sum(),
-        _drivers=_rank_columns(comparison, settings) if settings.columns else {},
-        _rows=context.images,
-        _outputs_only=not sample.features.shape[1],
+        i_divergence=min(i_divergence(rv, losses.labelled[reference.fair_rows]), largest),
+        error_bound=error_bound(rv, losses.largest, settings.confidence),
+        drivers=_rank_columns(comparison, settings) if settings.columns else {},
+        column_changes=context.column_changes,
+        outputs_only=not whole.sample.features.shape[1],
+        importance=importance,
     )
+
+
+def _doubts(
+    losses: ReferenceLosses,
+    whole: View,
+    comparison: Comparison,
+    causes: dict[str, float],
+    settings: Settings,
+    context: Context,
+) -> Iterator[Doubt]:
+    leaks = memorisation_doubts(comparison) if settings.frozen else ()
+    yield from map(Doubt, (*context.doubts, *leaks, *find_doubts(comparison, whole, losses, causes)))
+    yield from skill_doubts(losses)
+    if settings.guarded:
+        yield from vanishing_doubts(losses, whole, comparison.units.design_effect)
 
 
 def _rank_columns(comparison: Comparison, settings: Settings) -> Drivers:

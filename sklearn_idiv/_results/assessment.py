@@ -1,47 +1,41 @@
 """The answer for one batch."""
 
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from sklearn_idiv._explain.importance import Importance
-from sklearn_idiv._explain.predictive import Predictive
-from sklearn_idiv._infer.labels.risk import Prior
-from sklearn_idiv._infer.metrics.measure import Measurement, Standard, note_standards
 from sklearn_idiv._inputs.labels import given_labels
 from sklearn_idiv._inputs.parameters import check_count
 from sklearn_idiv._inputs.profile import Changes
 from sklearn_idiv._inputs.rows import as_positions
-from sklearn_idiv._model.losses import Loss
-from sklearn_idiv._model.outputs import Outputs
 from sklearn_idiv._model.threads import one_blas_thread
-from sklearn_idiv._posterior.labelled import Known
+from sklearn_idiv._posterior.baseline import Baseline
+from sklearn_idiv._posterior.draws import Draws
 from sklearn_idiv._posterior.metric import Metric
-from sklearn_idiv._posterior.posterior import Knowledge
-from sklearn_idiv._posterior.sampling import Labels, Round
-from sklearn_idiv._ratio.crossfit import LogRatio
+from sklearn_idiv._posterior.posterior import Posterior
+from sklearn_idiv._posterior.sampling import SamplingDesign
+from sklearn_idiv._posterior.state import State
 from sklearn_idiv._results import text
-from sklearn_idiv._results.doubts import Doubt
+from sklearn_idiv._results.diagnosis import Diagnosis, Drivers
 from sklearn_idiv._results.html import render_frame, render_page
-from sklearn_idiv._results.judgement import Rules, judge, judge_metric, next_offer, risk_verdict
+from sklearn_idiv._results.judgement import Findings, Judge, MetricEstimate
+from sklearn_idiv._results.limits import Limits, note_metrics
 from sklearn_idiv._results.pictures import THUMBNAILS, thumbnail
 from sklearn_idiv._results.plots import AssessmentDisplay
-from sklearn_idiv._results.summary import ClassShare, Gauge, RiskyRow, Summary
-from sklearn_idiv._results.watched import MetricEstimate, Watch
-from sklearn_idiv._saving.format import Saved, pack, stamp, unpack, unstamp
-from sklearn_idiv._saving.format1 import assessment_from_format_1
+from sklearn_idiv._results.summary import ClassShare, Figure, RiskyRow, Summary
+from sklearn_idiv._saving.format import Packed, Record, pack, stamp
 from sklearn_idiv._typing import Array, Rows
 
 # The number of `to_dict`'s format, which changes when a key is removed or changes its meaning.
 JSON_FORMAT = 1
 
-Drivers = dict[Hashable, float]
 SCALARS = (
     "verdict",
+    "chance_degraded",
     "risk",
     "reference_risk",
     "tolerance",
@@ -56,84 +50,133 @@ SCALARS = (
     "loss",
     "n_labels",
 )
-FIGURES = ("discrepancy", "i_divergence", "error_bound", "p_value", "uncovered", "tolerance")
+NUMBERS = ("discrepancy", "i_divergence", "error_bound", "p_value", "uncovered", "tolerance")
 SUMMARISED = (
-    *("verdict", "confidence", "loss", "shift", "explanations", "novel_share", "uncovered"),
+    *("verdict", "chance_degraded", "confidence", "loss", "shift", "explanations", "novel_share", "uncovered"),
     *("doubts", "n_labels", "column_changes"),
 )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Assessment(Saved):
+class Assessment(Record):
     """Whether the model applies to a batch, how much worse it is, and why. ``print`` it for a summary.
 
-    It comes from :meth:`DiscrepancyEstimator.assess` and is immutable. Risks are mean losses.
-
-    Attributes
-    ----------
-    verdict : {"applies", "degraded", "uncertain"}
-        With ``limit = reference_risk + tolerance``: "applies" if the interval ends at or below the limit and there
-        are no ``doubts``; "degraded" if ``risk`` is above the limit and the interval lies above ``reference_risk``.
-        If one of the ``metrics`` has a worse verdict, it is that one.
-    risk : float
-        The estimated risk on the batch.
-    interval : tuple of float
-        Bounds, at ``confidence``, for the mean loss on these very rows.
-    reference_risk, tolerance, confidence : float
-        The held-out risk on the reference, the rise that is accepted, and the interval's level.
-    shift : {"none", "covariate", "class_mix", "unfamiliar"}
-        What best explains the batch. "unfamiliar" includes faults and new classes; ``explanations`` tells them apart.
-    doubts : tuple of str
-        Why the evidence cannot support "applies", if it cannot.
-    i_divergence, error_bound : float
-        The paper's estimate of the discrepancy, and the sampling term of its bound.
-    p_value : float
-        Against "the model's outputs are distributed as on the reference".
-    uncovered : float
-        The share of the batch that has no reference row nearby.
-    row_risk : ndarray of shape (n_batch_rows,)
-        Each batch row's expected loss, in input order.
-    loss : str
-        The name of the loss, or "custom".
-    n_labels : int
-        How many of the batch's labels the estimate uses.
+    It comes from :meth:`DiscrepancyEstimator.assess` and is immutable. Risks are mean losses, weighted if the rows
+    have a ``sample_weight``.
     """
 
-    verdict: str
-    risk: float
-    interval: tuple[float, float]
-    reference_risk: float
-    tolerance: float
-    confidence: float
-    shift: str
-    doubts: tuple[str, ...]
-    i_divergence: float
-    error_bound: float
-    p_value: float
-    uncovered: float
-    row_risk: Array
-    loss: str
-    _explanations: dict[str, float]
-    _column_changes: Changes
-    _metrics: dict[str, MetricEstimate]  # the watched ones, as far as they have been asked for
-    _knowledge: Knowledge
-    _rules: Rules
-    _reference_shares: Array | None
-    _reference_rows: int
-    _weights: Importance | Array | float | None  # None in a monitor's history
-    _drivers: Drivers | None  # None in a result of format 1 whose batch was not kept
-    _rows: Rows = None  # kept only to show images
-    n_labels: int = 0
-    _outputs_only: bool = False  # whether the diagnosis had no features to read
-    _earlier: int = 0  # how many earlier batches' labels it uses
-    _fixed_offer: Round | None = None  # a monitor's, which labels do not change
+    _state: State
+    _baseline: Baseline
+    _limits: Limits
+    _diagnosis: Diagnosis
+    _findings: Findings
+    _fixed_design: SamplingDesign | None = None  # a monitor's, which labels do not change
+    _images: Rows = None
 
-    def __post_init__(self) -> None:
-        self.row_risk.flags.writeable = False
+    @classmethod
+    @one_blas_thread
+    def _of(cls, state: State, baseline: Baseline, limits: Limits, diagnosis: Diagnosis, **others: Any) -> Self:
+        """Judge a batch by its state."""
+        findings = Judge(Draws(Posterior(state, baseline, limits.loss)), limits, diagnosis).findings()
+        return cls(state, baseline, limits, diagnosis, findings, **others)
 
-    @cached_property
-    def _wide(self) -> Knowledge:
-        return self._knowledge.widened()
+    def _judge(self) -> Judge:
+        """Draw again what the findings were read from."""
+        return Judge(Draws(Posterior(self._state, self._baseline, self._limits.loss)), self._limits, self._diagnosis)
+
+    @property
+    def verdict(self) -> str:
+        """One of "applies", "degraded" and "uncertain". It follows from ``chance_degraded``.
+
+        It is "applies" if that chance is at most ``(1 - confidence) / 2`` and there are no ``doubts``, and "degraded"
+        if it is at least 0.7. With too few rows or labels to judge, it is "uncertain".
+        """
+        return self._findings.verdict
+
+    @property
+    def chance_degraded(self) -> float:
+        """The chance that the risk is above ``reference_risk + tolerance`` on rows like these.
+
+        A small batch's luck does not count as harm. If one of the ``metrics`` that bear on the verdict has a greater
+        chance of being beyond its limit, it is that one.
+        """
+        return self._findings.chance_degraded
+
+    @property
+    def risk(self) -> float:
+        """The estimated risk on the batch."""
+        return self._findings.risk.value
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Bounds, at ``confidence``, for the mean loss on these very rows."""
+        return self._findings.risk.interval
+
+    @property
+    def reference_risk(self) -> float:
+        """The held-out risk on the reference."""
+        return self._limits.reference_risk
+
+    @property
+    def tolerance(self) -> float:
+        """The rise in risk that is accepted."""
+        return self._limits.tolerance
+
+    @property
+    def confidence(self) -> float:
+        """The level of every interval."""
+        return self._limits.confidence
+
+    @property
+    def loss(self) -> str:
+        """The name of the loss, or "custom"."""
+        return self._limits.loss.name
+
+    @property
+    def shift(self) -> str:
+        """What best explains the batch: "none", "covariate", "class_mix" or "unfamiliar".
+
+        "unfamiliar" includes faults and new classes; ``explanations`` tells them apart.
+        """
+        leader = next(iter(self._findings.explanations))
+        if not (self._diagnosis.moved or (self._findings.risk.verdict == "degraded" and leader != "covariate")):
+            return "none"
+        return leader if leader in ("covariate", "class_mix") else "unfamiliar"
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """Why the evidence cannot support "applies", if it cannot."""
+        return self._findings.doubts
+
+    @property
+    def n_labels(self) -> int:
+        """How many of the batch's labels the estimate uses."""
+        return self._findings.n_labels
+
+    @property
+    def row_risk(self) -> Array:
+        """Each batch row's expected loss, in input order. Their weighted mean is ``risk``."""
+        return np.broadcast_to(self._findings.row_risk, len(self._state))  # a view that cannot be written to
+
+    @property
+    def p_value(self) -> float:
+        """The p-value against "the model's outputs are distributed as on the reference"."""
+        return self._diagnosis.p_value
+
+    @property
+    def uncovered(self) -> float:
+        """The share of the batch that has no reference row nearby."""
+        return self._diagnosis.uncovered
+
+    @property
+    def i_divergence(self) -> float:
+        """The paper's estimate of the discrepancy."""
+        return self._diagnosis.i_divergence
+
+    @property
+    def error_bound(self) -> float:
+        """The sampling term of the paper's bound on ``i_divergence``."""
+        return self._diagnosis.error_bound
 
     @property
     def discrepancy(self) -> float:
@@ -145,32 +188,32 @@ class Assessment(Saved):
         """An importance weight for each reference row, computed on first use.
 
         They have a mean of 1, and are flattened if need be until they are worth half of the rows. If the reference has
-        over 4,000 rows, a result that was loaded from a file needs its estimator to be loaded too.
+        over 4,000 rows, read those of a result that was loaded from a file with :meth:`DiscrepancyEstimator.weights_of`.
         """
-        if self._weights is None:
+        if (importance := self._diagnosis.importance) is None:
             raise ValueError("A monitor keeps no weights. Take them from the result of add, or call assess.")
-        return np.broadcast_to(self._weights() if callable(self._weights) else self._weights, self._reference_rows)
+        return np.broadcast_to(importance() if callable(importance) else importance, self._baseline.sample.rows)
 
     @property
     def explanations(self) -> dict[str, float]:
         """The weight of each explanation, largest first. They sum to 1.
 
         The names are "covariate", "class_mix", "fault", "unfamiliar" and "new_class", as far as they can apply to the
-        model. With no shift, "covariate" leads.
+        model. With no shift, "covariate" leads. The batch's labels change the weights.
         """
-        return dict(self._explanations)
+        return dict(self._findings.explanations)
 
     @property
     def novel_share(self) -> float:
         """The estimated share of the batch's rows that belong to no known class; 0 for a regressor."""
-        return float(np.mean(self._wide.row_novel))
+        return self._findings.novel_share
 
     @property
     def class_shares(self) -> dict[Any, float]:
         """The estimated share of each class in the batch. With ``novel_share`` they sum to 1. Empty for a regressor."""
-        if (classes := self._knowledge.loss.classes) is None:
+        if (classes := self._limits.loss.classes) is None:
             return {}
-        return dict(zip(classes.tolist(), self._wide.class_shares.tolist(), strict=True))
+        return dict(zip(classes.tolist(), self._findings.class_shares.tolist(), strict=True))
 
     @property
     def column_changes(self) -> Changes:
@@ -179,7 +222,7 @@ class Assessment(Saved):
         The facts are more missing values, unseen levels, values out of range, a constant and another dtype. It is
         empty unless the rows are a table. With ``feature_extractor=None`` it lists only dtypes.
         """
-        return dict(self._column_changes)
+        return dict(self._diagnosis.column_changes)
 
     @property
     def drivers(self) -> Drivers:
@@ -187,9 +230,9 @@ class Assessment(Saved):
 
         It is empty unless the features are a table's columns.
         """
-        if self._drivers is None:
-            raise ValueError("This result was saved by 0.1.0 without its drivers. Assess the batch again.")
-        return dict(self._drivers)
+        if self._diagnosis.drivers is None:
+            raise ValueError("This result was saved without its drivers. Assess the batch again.")
+        return dict(self._diagnosis.drivers)
 
     def riskiest_rows(self, n: int = 10) -> Array:
         """Return the positions of the ``n`` batch rows with the highest ``row_risk``, highest first."""
@@ -199,38 +242,49 @@ class Assessment(Saved):
     @property
     def metrics(self) -> dict[str, MetricEstimate]:
         """The metrics that the verdict also answers for, by name. The estimator's ``metrics`` chooses them."""
-        return {watch.name: self.metric(watch.name) for watch in self._rules.watches}
+        return dict(self._metrics)
+
+    @cached_property
+    @one_blas_thread
+    def _metrics(self) -> dict[str, MetricEstimate]:
+        judge, found = self._judge(), self._findings.metrics
+        return {one.name: found.get(one.name) or judge.estimate(one) for one in self._limits.metrics}
 
     @one_blas_thread
-    def metric(self, metric: Any, *, tolerance: float | str = "auto", **options: Any) -> MetricEstimate:
+    def metric(
+        self, metric: Any, *, tolerance: float | str = "auto", greater_is_better: bool | None = None, **options: Any
+    ) -> MetricEstimate:
         """Estimate any metric on the batch, with its interval, its value on the reference and a verdict.
 
         Parameters
         ----------
         metric : str, scorer or callable
             For classifiers: "accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc",
-            "average_precision" or "confusion_matrix". For regressors: "mean_absolute_error", "mean_squared_error",
-            "root_mean_squared_error" or "r2". Or a name from :attr:`metrics`, the name of one of scikit-learn's
-            scorers, a scorer from ``make_scorer``, or a function of ``(y_true, y_pred)``. A function gets predicted
-            labels unless it calls its second argument ``y_score`` or ``y_proba``.
+            "average_precision", "ks" or "confusion_matrix". For regressors: "mean_absolute_error",
+            "mean_squared_error", "root_mean_squared_error", "r2" or "wape". Or a name from :attr:`metrics`, the name of
+            one of scikit-learn's scorers, a scorer from ``make_scorer``, or a function of ``(y_true, y_pred)``. A
+            function gets predicted labels unless it calls its second argument ``y_score`` or ``y_proba``.
         tolerance : float or "auto", default="auto"
-            By how much the metric may be worse than on the reference. A watched metric keeps its own. Otherwise it is
-            0.05 for a classifier's score of at most 1, or half of the score if that is less. For other metrics it is a
-            fifth of the distance to a perfect model's value.
+            By how much the metric may be worse than on the reference. The risk and the monitored metrics keep their
+            own, however they are written. Otherwise it is 0.05 for a classifier's score of at most 1, or half of the
+            score if that is less. For other metrics it is a fifth of the distance to a perfect model's value.
+        greater_is_better : bool, optional
+            Which way is worse. It is needed for a function, such as a default rate, whose value for a perfect model is
+            at neither end of its range.
         **options
-            Passed to the metric, such as ``average`` or ``pos_label``. By default the second of two classes is the
-            positive one, and more classes are macro-averaged over those that occur.
+            Passed to the metric, such as ``average`` or ``pos_label``. Of two classes, the positive one is by default
+            the label 1, as in scikit-learn, or else the second. More classes are macro-averaged over those that occur.
 
         Returns
         -------
         MetricEstimate
         """
-        watched = self._watched(metric, options)
-        judged = partial(judge_metric, knowledge=self._wide, rules=self._rules, doubtful=bool(self.doubts))
-        if watched and tolerance == "auto":
-            return self._metrics.get(watched.name) or self._metrics.setdefault(watched.name, judged(watched))
-        metric, options = (watched.metric, watched.options) if watched else (metric, options)
-        return judged(Watch.of(metric, options, tolerance, self._wide.loss.classes, self._wide.reference))
+        if monitored := self._limits.named(metric, options):
+            if (tolerance, greater_is_better) == ("auto", None):
+                return self._metrics[monitored.name]
+            metric, options = monitored.metric, monitored.options
+        limit = self._limits.limit_of(metric, options, self._baseline.sample, tolerance, greater_is_better)
+        return self._judge().estimate(limit)
 
     @one_blas_thread
     def estimate(self, metric: Any, **options: Any) -> Any:
@@ -238,18 +292,15 @@ class Assessment(Saved):
 
         The confusion matrix holds expected counts, in the order of ``class_shares``.
         """
-        if watched := self._watched(metric, options):
-            return watched.measure(self._wide).value
-        read = Metric.of(metric, options, self._wide.loss.classes)
-        return Measurement(read, self._wide, Standard.of(read, self._wide.reference)).value
-
-    def _watched(self, metric: Any, options: dict[str, Any]) -> Watch | None:
-        named = (w for w in self._rules.watches if (metric, options) in ((w.name, {}), (w.metric, w.options)))
-        return next(named, None)
+        if monitored := self._limits.named(metric, options):
+            return self._metrics[monitored.name].value
+        draws = self._judge().draws
+        value = draws.value(Metric.of(metric, options, draws.posterior.loss.classes))
+        return value if np.ndim(value) else float(value)
 
     @cached_property
-    def _offer(self) -> Round:
-        return self._fixed_offer or next_offer(self._wide, self._rules.watches)
+    def _design(self) -> SamplingDesign:
+        return self._fixed_design or self._judge().design(self._findings)
 
     @one_blas_thread
     def rows_to_label(self, n: int) -> Array:
@@ -259,17 +310,17 @@ class Assessment(Saved):
         to label them, so any first part of them is a fair sample too.
         """
         check_count("n", n)
-        labels, left = self._knowledge.labels, len(self._wide.open_rows)
+        labels, left = self._state.labels, len(self._state) - len(self._state.labels)
         if n > left:
             raise ValueError(f"n is {n}, but the batch has only {left} rows{' without a label' * bool(len(labels))}.")
         if n == left:
-            return self._wide.open_rows.copy()
-        offer = self._offer.offer
-        return np.r_[offer[~np.isin(offer, np.r_[labels.rows, labels.skipped])], labels.skipped][:n].astype(np.intp)
+            return np.delete(np.arange(len(self._state)), labels.rows)
+        order = self._design.order
+        return np.r_[order[~np.isin(order, np.r_[labels.rows, labels.skipped])], labels.skipped][:n].astype(np.intp)
 
     @one_blas_thread
     def with_labels(self, rows: Any, y: Any, *, random_sample: bool = False) -> Self:
-        """Return a new assessment that uses these labels too. Its interval holds under any shift.
+        """Return a new assessment that uses these labels too. Its intervals no longer rest on the kind of shift.
 
         Parameters
         ----------
@@ -286,23 +337,17 @@ class Assessment(Saved):
         -------
         Assessment
         """
-        total, before = len(self.row_risk), self._knowledge
+        total, before = len(self._state), self._state
         if self.n_labels > len(before.labels):
-            raise ValueError("This result was saved by 0.1.0 without its labels. Assess the batch again.")
+            raise ValueError("This result was saved without its labels. Assess the batch again.")
         rows = as_positions(rows, total)
-        present, values = given_labels(y, len(rows), before.loss.classes)
+        present, values = given_labels(y, len(rows), self._limits.loss.classes)
         if not present.any():
             return self
-        labels = before.labels.added(rows[present], values, None if random_sample else lambda: self._offer, total)
-        return self._judged(replace(before, labels=labels))
-
-    def _judged(self, knowledge: Knowledge) -> Self:
-        figures = vars(judge(wide := knowledge.widened(), self._rules)).copy()
-        result = replace(
-            self, _metrics=figures.pop("metrics"), **figures, n_labels=len(wide.labels), _knowledge=knowledge
-        )
-        vars(result)["_wide"] = wide
-        return result
+        labels = before.labels.added(rows[present], values, None if random_sample else lambda: self._design, total)
+        state = replace(before, labels=labels, waiting=before.waiting.without(labels.rows))
+        others = {"_fixed_design": self._fixed_design, "_images": self._images}
+        return self._of(state, self._baseline, self._limits, self._diagnosis, **others)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures as strict JSON data, with a ``"format"`` number. Row-level arrays are left out."""
@@ -313,12 +358,14 @@ class Assessment(Saved):
             "doubts": list(self.doubts),
             "metrics": {name: _plain(one) for name, one in self.metrics.items()},
             "explanations": self.explanations,
-            "column_changes": {str(name): list(facts) for name, facts in self._column_changes.items()},
-            "outputs_only": self._outputs_only,
+            "column_changes": {str(name): list(facts) for name, facts in self.column_changes.items()},
+            "outputs_only": self._diagnosis.outputs_only,
             "n_rows": len(self.row_risk),
-            "n_reference_rows": self._reference_rows,
+            "n_reference_rows": self._baseline.sample.rows,
             "class_shares": {str(name): share for name, share in self.class_shares.items()},
-            "drivers": None if self._drivers is None else {str(name): size for name, size in self.drivers.items()},
+            "drivers": None
+            if self._diagnosis.drivers is None
+            else {str(name): size for name, size in self.drivers.items()},
         }
 
     def to_html(self, path: str | Path | None = None) -> str:
@@ -332,52 +379,60 @@ class Assessment(Saved):
         """Plot the risk and, without ``ax``, the drivers, the class shares and the riskiest images beside it."""
         return AssessmentDisplay(self).plot(ax)
 
-    def _gauge(self, metric: Any) -> Gauge:
+    def _figure(self, metric: Any) -> Figure:
         """Give any metric, or for None the risk, as the reports show it."""
+        one, name = self._findings.risk, text.LOSSES[self.loss]
         if metric is not None:
-            one, name = (
-                self.metric(metric),
-                metric if isinstance(metric, str) else Metric.of(metric, {}, self._wide.loss.classes).name,
-            )
-            return Gauge(
-                name, one.value, one.interval, one.reference, one.limit, one.verdict, one.greater_is_better, False
-            )
-        limit, verdict = self.reference_risk + self.tolerance, self.verdict
-        if self._rules.watches:
-            verdict = risk_verdict(self._wide, self._rules, self.risk, self.interval, doubtful=bool(self.doubts))
-        name, percent = text.LOSSES[self.loss], self.loss == "zero_one"
-        return Gauge(name, self.risk, self.interval, self.reference_risk, limit, verdict, False, percent)
+            one, name = self.metric(metric), metric
+            name = name if isinstance(name, str) else Metric.of(metric, {}, self._limits.loss.classes).name
+        percent = metric is None and self.loss == "zero_one"
+        return Figure(
+            name,
+            one.value,
+            one.interval,
+            one.reference,
+            one.limit,
+            one.verdict,
+            one.greater_is_better,
+            percent,
+            one.chance_degraded,
+        )
 
-    def _gauges(self) -> list[Gauge]:
-        return list(map(self._gauge, [None, *(watch.name for watch in self._rules.watches)]))
+    def _figures(self) -> list[Figure]:
+        return list(map(self._figure, [None, *self._metrics]))
 
     def _summary(self) -> Summary:
-        before = () if self._reference_shares is None else self._reference_shares.tolist()
-        figures = {name: getattr(self, name) for name in FIGURES}
+        reference, forecast = self._baseline.sample, self._state.forecast
+        before = reference.class_shares(len(self.class_shares)).tolist() if self.class_shares else []
+        numbers = {name: getattr(self, name) for name in NUMBERS}
         return Summary(
             **{name: getattr(self, name) for name in SUMMARISED},
-            gauges=self._gauges(),
-            drivers=self._drivers or {},
+            figures=self._figures(),
+            drivers=self._diagnosis.drivers or {},
             class_shares=[
                 ClassShare(name, old, new) for (name, new), old in zip(self.class_shares.items(), before, strict=True)
             ],
-            figures=figures | {"rows in the batch": len(self.row_risk), "rows in the reference": self._reference_rows},
+            numbers=numbers | {"rows in the batch": len(self._state), "rows in the reference": reference.rows},
             pictures=self._pictures,
-            outputs_only=self._outputs_only,
-            earlier=self._earlier,
+            outputs_only=self._diagnosis.outputs_only,
+            earlier=0 if forecast is None else forecast.batches,
+            unlabelled=len(self._state) - self.n_labels,
+            labels_to_settle=one_blas_thread(lambda: self._judge().labels_to_settle(self._findings)),
         )
 
     def _pictures(self) -> list[RiskyRow]:
-        classes, novel, predicted = (
-            self._knowledge.loss.classes,
-            self._wide.row_novel,
-            self._knowledge.outputs.predicted,
+        if self._images is None:
+            return []
+        classes, predicted, novel = (
+            self._limits.loss.classes,
+            self._state.outputs.predicted,
+            self._judge().draws.row_novel(),
         )
         answers = predicted if classes is None else classes[predicted]
         return [
             RiskyRow(row, self.row_risk[row], novel[row], answers[row], picture)
             for row in self.riskiest_rows(THUMBNAILS).tolist()
-            if self._rows is not None and (picture := thumbnail(self._rows, row))
+            if (picture := thumbnail(self._images, row))
         ]
 
     def _repr_html_(self) -> str | None:
@@ -393,40 +448,16 @@ class Assessment(Saved):
             f"reference_risk={self.reference_risk:.4g}, shift={self.shift!r})"
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        if self._knowledge.reference:
-            with one_blas_thread:
-                note_standards(self._knowledge.reference, self._knowledge.loss.classes)
-        weights = self._weights.saved() if isinstance(self._weights, Importance) else self._weights
-        return stamp(pack(replace(self, _weights=weights)))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = unstamp(state, assessment_from_format_1)
-        recipe = {"_weights": _reader(Importance, function=LogRatio)} if isinstance(state["_weights"], dict) else {}
-        vars(self).update(unpack(state, **_PARTS, **recipe), _rows=None)
-        self.__post_init__()
+    @one_blas_thread
+    def __getstate__(self) -> Packed:
+        note_metrics(self._baseline.sample, self._limits.loss.classes)
+        importance = self._diagnosis.importance
+        importance = importance.saved() if isinstance(importance, Importance) else importance
+        return stamp(pack(replace(self, _diagnosis=replace(self._diagnosis, importance=importance))))
 
 
 def _plain(estimate: MetricEstimate) -> dict[str, Any]:
     """Give a metric as strict JSON data. One that is undefined on the batch has null for its figures."""
-    value, low, high = (None if np.isnan(number) else number for number in (estimate.value, *estimate.interval))
-    return vars(estimate) | {"value": value, "interval": [low, high]}
-
-
-def _reader(kind: Any, **nested: Any) -> Callable[..., Any]:
-    return lambda **state: kind(**unpack(state, **nested))
-
-
-_PARTS: dict[str, Any] = {
-    "_knowledge": _reader(
-        Knowledge,
-        loss=Loss,
-        outputs=Outputs,
-        predictive=Predictive,
-        prior=Prior,
-        labels=_reader(Labels, rounds=Round),
-        reference=_reader(Known, outputs=Outputs),
-    ),
-    "_rules": _reader(Rules, watches=Watch, doubts=Doubt),
-    "_fixed_offer": Round,
-}
+    numbers = estimate.value, *estimate.interval, estimate.chance_degraded
+    value, low, high, chance = (None if np.isnan(number) else number for number in numbers)
+    return vars(estimate) | {"value": value, "interval": [low, high], "chance_degraded": chance}

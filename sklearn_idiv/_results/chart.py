@@ -20,9 +20,9 @@ class Chart:
     @cached_property
     def levels(self) -> list[float]:
         """Round values for the vertical axis, which span everything that is drawn."""
-        numbers = [x for g in self.track.gauges for x in (*g.interval, g.reference, g.limit)] + self.track.realised
+        numbers = [x for g in self.track.figures for x in (*g.interval, g.reference, g.limit)] + self.track.realised
         low, high = np.nanmin(numbers), np.nanmax(numbers)
-        low = min(low, 0) if not self.track.gauges[0].greater_is_better else low
+        low = min(low, 0) if not self.track.figures[0].greater_is_better else low
         rough = (high - low) / 4 or abs(high) or 1.0
         unit = 10 ** np.floor(np.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
@@ -43,12 +43,12 @@ class Chart:
     @property
     def line(self) -> str:
         """The estimates, as the points of an SVG line."""
-        return " ".join(self._points([gauge.value for gauge in self.track.gauges]))
+        return " ".join(self._points([figure.value for figure in self.track.figures]))
 
     @property
     def band(self) -> str:
         """The intervals, as the points of an SVG polygon."""
-        low, high = (self._points([gauge.interval[side] for gauge in self.track.gauges]) for side in (0, 1))
+        low, high = (self._points([figure.interval[side] for figure in self.track.figures]) for side in (0, 1))
         return " ".join([*low, *reversed(high)])
 
     @property

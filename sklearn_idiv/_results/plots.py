@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_idiv._inputs.extras import import_extra
 from sklearn_idiv._results import text
 from sklearn_idiv._results.style import BLUE, COLOURS, GREY
-from sklearn_idiv._results.summary import ClassShare, Gauge, Summarised
+from sklearn_idiv._results.summary import ClassShare, Figure, Summarised
 from sklearn_idiv._saving.format import Saved
 
 MAX_BARS = 8
@@ -59,15 +59,15 @@ class AssessmentDisplay(Saved):
                 [(row.picture, text.caption(row, result.loss)) for row in result.pictures()],
             )
             rows = (
-                [0.3 + 1.5 * len(result.gauges)]
+                [0.3 + 1.5 * len(result.figures)]
                 + [0.9 + 0.3 * max(len(drivers), 1.3 * len(shares))] * bool(drivers or shares)
                 + [1.5] * bool(images)
             )
             figure = import_extra("matplotlib.pyplot").figure(figsize=(9, sum(rows)), layout="constrained")
             parts = iter(figure.subfigures(len(rows), 1, height_ratios=rows, squeeze=False).ravel())
-            ax, *others = next(parts).subplots(len(result.gauges), squeeze=False).ravel()
-            for other, gauge in zip(others, result.gauges[1:], strict=True):
-                _draw_gauge(other, gauge)
+            ax, *others = next(parts).subplots(len(result.figures), squeeze=False).ravel()
+            for other, figure in zip(others, result.figures[1:], strict=True):
+                _draw_figure(other, figure)
             if drivers or shares:
                 axes = iter(next(parts).subplots(1, bool(drivers) + bool(shares), squeeze=False).ravel())
                 if drivers:
@@ -76,29 +76,31 @@ class AssessmentDisplay(Saved):
                     _draw_shares(next(axes), shares)
             if images:
                 _draw_images(next(parts), images)
-        _draw_gauge(ax, result.gauges[0])
+        _draw_figure(ax, result.figures[0])
         ax.set_title(text.HEADLINES[result.verdict], loc="left", color=COLOURS[result.verdict], fontweight="bold")
         self.ax_, self.figure_ = ax, ax.figure.figure
         return self
 
 
-def _draw_gauge(ax: Any, gauge: Gauge) -> None:
-    colour, (start, end) = COLOURS[gauge.verdict], text.extent(gauge)
+def _draw_figure(ax: Any, figure: Figure) -> None:
+    colour, (start, end) = COLOURS[figure.verdict], text.extent(figure)
     ax.axvspan(
-        gauge.limit, end if gauge.greater_is_better else start, color=COLOURS["applies"], alpha=0.08, linewidth=0
+        figure.limit, end if figure.greater_is_better else start, color=COLOURS["applies"], alpha=0.08, linewidth=0
     )
-    ax.axvline(gauge.limit, color=GREY, linestyle="--", linewidth=1)
-    side = {"xytext": (-4, 0), "ha": "right"} if gauge.limit > (start + 4 * end) / 5 else {"xytext": (4, 0)}
+    ax.axvline(figure.limit, color=GREY, linestyle="--", linewidth=1)
+    side = {"xytext": (-4, 0), "ha": "right"} if figure.limit > (start + 4 * end) / 5 else {"xytext": (4, 0)}
     ax.annotate(
-        "accepted limit", (gauge.limit, 2.15), textcoords="offset points", va="top", color=GREY, fontsize=9, **side
+        "accepted limit", (figure.limit, 2.15), textcoords="offset points", va="top", color=GREY, fontsize=9, **side
     )
-    ax.plot(gauge.interval, [0, 0], color=colour, linewidth=7, alpha=0.35, solid_capstyle="butt")
-    for height, value, shade in ((1, gauge.reference, GREY), (0, gauge.value, colour)):
+    ax.plot(figure.interval, [0, 0], color=colour, linewidth=7, alpha=0.35, solid_capstyle="butt")
+    for height, value, shade in ((1, figure.reference, GREY), (0, figure.value, colour)):
         ax.plot(value, height, "o", color=shade, markersize=8, clip_on=False)
-        ax.annotate(text.amount(value, gauge.percent), (value, height), (0, 7), textcoords="offset points", ha="center")
+        ax.annotate(
+            text.amount(value, figure.percent), (value, height), (0, 7), textcoords="offset points", ha="center"
+        )
     ax.set_yticks([0, 1], ["batch, estimated", "reference"])
-    ax.set(xlim=(start, end), ylim=(-0.5, 2.2), xlabel=plain(gauge.name))
-    tidy(ax, ax.xaxis, percent=gauge.percent)
+    ax.set(xlim=(start, end), ylim=(-0.5, 2.2), xlabel=plain(figure.name))
+    tidy(ax, ax.xaxis, percent=figure.percent)
 
 
 def _draw_drivers(ax: Any, drivers: dict[str, float]) -> None:

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from sklearn_idiv._inputs.extras import import_extra
-from sklearn_idiv._monitor.alarm import Alarm
+from sklearn_idiv._results.alarm import Alarm
 from sklearn_idiv._results.assessment import JSON_FORMAT, Assessment
 from sklearn_idiv._results.html import render_series
 from sklearn_idiv._results.series_plot import MonitorDisplay
-from sklearn_idiv._results.summary import AlarmNote, Gauge, SeriesSummary, Track
-from sklearn_idiv._results.text import amount, key_name
-from sklearn_idiv._saving.format import Saved
+from sklearn_idiv._results.summary import AlarmNote, Figure, SeriesSummary, Track
+from sklearn_idiv._results.text import amount, chance, key_name
+from sklearn_idiv._saving.format import Record
 
-FIELDS = ("reference_risk", "tolerance", "shift", "discrepancy", "p_value", "uncovered")
+FIELDS = ("reference_risk", "tolerance", "chance_degraded", "shift", "discrepancy", "p_value", "uncovered")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AssessmentSeries(Saved, Sequence[Assessment]):
+class AssessmentSeries(Record, Sequence[Assessment]):
     """A sequence of :class:`Assessment`, one for each batch or segment.
 
     It comes from :meth:`DiscrepancyEstimator.assess_many`, :meth:`DiscrepancyEstimator.assess_segments` or
@@ -141,14 +141,14 @@ class AssessmentSeries(Saved, Sequence[Assessment]):
     def _track(self, metric: Any) -> Track:
         if not len(self):
             raise ValueError("The series holds no batch yet.")
-        gauges: list[Gauge] = []
+        figures: list[Figure] = []
         realised = []
         for one, earlier in zip(self, self._earlier or [None] * len(self), strict=True):
-            now = one._gauge(metric)
-            gauges.append(now if earlier is None else earlier._gauge(metric))
+            now = one._figure(metric)
+            figures.append(now if earlier is None else earlier._figure(metric))
             realised.append(now.value if one.n_labels == len(one.row_risk) else np.nan)
         alarms = [self.keys.index(alarm.raised) for alarm in self.alarms if alarm.raised in self.keys]
-        return Track(list(map(key_name, self.keys)), gauges, realised, alarms)
+        return Track(list(map(key_name, self.keys)), figures, realised, alarms)
 
     def _summary(self) -> SeriesSummary:
         tracks = [self._track(None)]
@@ -164,5 +164,7 @@ class AssessmentSeries(Saved, Sequence[Assessment]):
         lines = []
         for key, one in zip(self.keys, self, strict=True):
             risk, low, high = (amount(value, one.loss == "zero_one") for value in (one.risk, *one.interval))
-            lines.append(f"{key!s:<{width}}  {one.verdict:<9}  {risk:>7}  ({low} to {high})  shift: {one.shift}")
+            lines.append(
+                f"{key!s:<{width}}  {one.verdict:<9}  {risk:>7}  ({low} to {high})  harm: {chance(one.chance_degraded):<8}  shift: {one.shift}"
+            )
         return "\n".join([*lines, *map(str, self.alarms[self._acknowledged :])])

@@ -59,9 +59,9 @@ class MonitorDisplay(Saved):
         track, given = self.series._track(self.metric), self._truth()
         if ax is None:
             ax = import_extra("matplotlib.pyplot").subplots(figsize=(9, 4), layout="constrained")[1]
-        place, first = np.arange(len(track.keys)), track.gauges[0]
+        place, first = np.arange(len(track.keys)), track.figures[0]
         value, low, high, reference, limit = np.array(
-            [(g.value, *g.interval, g.reference, g.limit) for g in track.gauges]
+            [(g.value, *g.interval, g.reference, g.limit) for g in track.figures]
         ).T
         band = f"{100 * self.series[0].confidence:g}% interval"
         if self.series._segmented:
@@ -74,7 +74,7 @@ class MonitorDisplay(Saved):
             ax.fill_between(place, low, high, color=BLUE, alpha=0.15, linewidth=0, label=band)
             ax.plot(place, value, color=BLUE, linewidth=1.2, label="estimate")
         for verdict, colour in COLOURS.items():
-            if (chosen := np.array([gauge.verdict == verdict for gauge in track.gauges])).any():
+            if (chosen := np.array([figure.verdict == verdict for figure in track.figures])).any():
                 size = min(48, 5 + 1200 / len(place))
                 ax.scatter(place[chosen], value[chosen], size, colour, marker=MARKERS[verdict], zorder=3, label=verdict)
         if not np.isnan(truth := np.where(np.isnan(given), track.realised, given)).all():

@@ -26,8 +26,8 @@ class RiskyRow:
 
 
 @dataclass(frozen=True)
-class Gauge:
-    """The risk or a watched metric, beside the reference's and the accepted limit."""
+class Figure:
+    """The risk or a monitored metric, beside the reference's and the accepted limit."""
 
     name: str
     value: float
@@ -37,6 +37,7 @@ class Gauge:
     verdict: str
     greater_is_better: bool
     percent: bool
+    chance: float  # of being beyond the limit, on rows like these
 
     @property
     def is_beyond(self) -> bool:
@@ -49,7 +50,8 @@ class Summary:
     """What there is to say about a batch. The names are those of `Assessment`."""
 
     verdict: str
-    gauges: list[Gauge]  # the risk first
+    chance_degraded: float
+    figures: list[Figure]  # the risk first
     confidence: float
     loss: str
     shift: str
@@ -61,10 +63,12 @@ class Summary:
     drivers: Mapping[Hashable, float]
     column_changes: Mapping[Hashable, tuple[str, ...]]
     class_shares: list[ClassShare]
-    figures: Mapping[str, float]  # the remaining numbers, by name
+    numbers: Mapping[str, float]  # the remaining numbers, by name
     pictures: Callable[[], list[RiskyRow]]  # reads files, so it is called only where they are shown
     outputs_only: bool
     earlier: int  # how many earlier batches' labels it uses
+    unlabelled: int
+    labels_to_settle: Callable[[], float]  # simulates, so it is called only for an uncertain verdict
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Track:
     """The risk, or one metric, over many batches."""
 
     keys: list[str]
-    gauges: list[Gauge]
+    figures: list[Figure]
     realised: list[float]  # NaN until all of a batch's labels have come
     alarms: list[int]  # the batches that raised one
 
@@ -100,7 +104,7 @@ class SeriesSummary:
         """The results' places: the degraded ones first, and then by the rise in widths of the interval."""
 
         def harm(place: int) -> tuple[bool, float]:
-            risk = self.results[place].gauges[0]
+            risk = self.results[place].figures[0]
             return self.results[place].verdict == "degraded", (risk.value - risk.reference) / (
                 risk.interval[1] - risk.interval[0] or 1
             )

@@ -1,9 +1,10 @@
 """An assessment in plain words. The printed form, the plots and the page all take their words from here."""
 
+import math
 import textwrap
 from collections.abc import Hashable, Iterator
 
-from sklearn_idiv._results.summary import ClassShare, Gauge, RiskyRow, Summary
+from sklearn_idiv._results.summary import ClassShare, Figure, RiskyRow, Summary
 
 # A smaller effect, in standard deviations of the outputs, or a smaller share is not worth a user's attention.
 NOTABLE = 0.05
@@ -47,6 +48,11 @@ def amount(value: float, percent: bool) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def chance(value: float) -> str:
+    """Format a chance, which a few hundred draws cannot tell from 0 or from 1."""
+    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
 def tick(value: float, percent: bool) -> str:
     """Format a round value on an axis."""
     return f"{100 * value:.4g}%" if percent else f"{value / 1000:.4g}k" if 1e4 <= abs(value) < 1e7 else f"{value:.4g}"
@@ -68,40 +74,41 @@ def column_name(name: Hashable) -> str:
     return f"column {name}" if isinstance(name, int) else str(name)
 
 
-def gauge_sentence(gauge: Gauge, summary: Summary) -> str:
+def figure_sentence(figure: Figure, summary: Summary) -> str:
     """State an estimate beside the reference's value."""
     value, low, high, before, limit = (
-        amount(number, gauge.percent) for number in (gauge.value, *gauge.interval, gauge.reference, gauge.limit)
+        amount(number, figure.percent) for number in (figure.value, *figure.interval, figure.reference, figure.limit)
     )
-    if gauge.value != gauge.value:
-        return f"The {gauge.name} is undefined on these rows, against {before} on the reference."
-    found = f"Estimated {gauge.name}: {value} ({100 * summary.confidence:g}% interval {low} to {high})"
-    if gauge.interval[0] == gauge.interval[1]:
-        found = f"The {gauge.name} is {value}" if summary.n_labels else f"Estimated {gauge.name}: {value}"
-    way = "Down" if gauge.greater_is_better else "Up"
-    return f"{found}, against {before} on the reference. {way} to {limit} is accepted."
+    if figure.value != figure.value:
+        return f"The {figure.name} is undefined on these rows, against {before} on the reference."
+    found = f"Estimated {figure.name}: {value} ({100 * summary.confidence:g}% interval {low} to {high})"
+    if figure.interval[0] == figure.interval[1]:
+        found = f"The {figure.name} is {value}" if summary.n_labels else f"Estimated {figure.name}: {value}"
+    way = "Down" if figure.greater_is_better else "Up"
+    harm = f" The chance that it is beyond that on rows like these is {chance(figure.chance)}." * (figure.chance >= 0)
+    return f"{found}, against {before} on the reference. {way} to {limit} is accepted.{harm}"
 
 
 def reasons(summary: Summary) -> list[str]:
     """Say what changed, and how that bears on the verdict."""
-    lines, risk = list(_causes(summary)) if summary.shift != "none" else [_no_shift(summary)], summary.gauges[0]
+    lines, risk = list(_causes(summary)) if summary.shift != "none" else [_no_shift(summary)], summary.figures[0]
     if summary.verdict == "applies" and summary.shift != "none":
         lines.append(f"Even so, the {risk.name} is estimated to stay within the limit.")
     lines += summary.doubts
     if risk.verdict != summary.verdict:
-        *others, last = (gauge.name for gauge in summary.gauges if gauge.verdict == summary.verdict)
+        *others, last = (figure.name for figure in summary.figures if figure.verdict == summary.verdict)
         deciding = " and ".join(filter(None, [", ".join(others), last]))
         lines.append(f'The verdict comes from {deciding}; by the {risk.name} alone it would be "{risk.verdict}".')
-    elif summary.verdict == "uncertain" and risk.interval[0] > risk.limit:
-        lines.append("The whole interval lies above the accepted limit, so only the doubt above stops a verdict.")
-    elif summary.verdict == "uncertain" and risk.interval[1] > risk.limit:
-        lines.append("The interval reaches above the accepted limit, but the evidence does not establish such a rise.")
+    elif summary.verdict == "applies" and risk.interval[1] > risk.limit:
+        lines.append("These rows may be beyond the limit, but no further than luck takes so few rows or labels.")
+    elif summary.verdict == "uncertain" and risk.is_beyond and not summary.doubts:
+        lines.append("These rows are beyond the limit, but they are too few to rule out bad luck.")
     return lines
 
 
-def extent(gauge: Gauge) -> tuple[float, float]:
-    """Give the ends of an axis that shows a gauge. It holds 0."""
-    numbers = [0, *(x for x in (gauge.value, *gauge.interval, gauge.reference, gauge.limit) if x == x)]
+def extent(figure: Figure) -> tuple[float, float]:
+    """Give the ends of an axis that shows a figure. It holds 0."""
+    numbers = [0, *(x for x in (figure.value, *figure.interval, figure.reference, figure.limit) if x == x)]
     return 1.15 * min(numbers), 1.15 * max(numbers) or float(not min(numbers))
 
 
@@ -134,8 +141,8 @@ def change(summary: Summary) -> str:
         columns = ", ".join(notable_drivers(summary, PRINTED_COLUMNS))
         lines.append(CAUSES[next(iter(summary.explanations))].capitalize() + f": {columns}" * bool(columns) + ".")
     lines += [f"{name}: {facts}." for name, facts in notable_changes(summary, 1).items()]
-    if summary.gauges[0].verdict != summary.verdict:
-        lines += [gauge_sentence(one, summary) for one in summary.gauges if one.verdict == summary.verdict]
+    if summary.figures[0].verdict != summary.verdict:
+        lines += [figure_sentence(one, summary) for one in summary.figures if one.verdict == summary.verdict]
     return " ".join(lines or summary.doubts[:1]) or "No change was found in the inputs."
 
 
@@ -169,9 +176,7 @@ def caption(row: RiskyRow, loss: str) -> str:
 def caveat(summary: Summary) -> str:
     """Say what the estimate can and cannot see."""
     if summary.n_labels:
-        return (
-            f"This estimate uses {summary.n_labels} of the batch's labels, so its interval holds for any kind of shift."
-        )
+        return f"This estimate uses {summary.n_labels} of the batch's labels, so its interval does not rest on the kind of shift."
     if summary.earlier:
         batches = "one earlier batch" if summary.earlier == 1 else f"{summary.earlier} earlier batches"
         return f"This estimate uses the labels of {batches}. A new change in the labels alone needs this batch's own."
@@ -183,17 +188,19 @@ def caveat(summary: Summary) -> str:
     return estimate + blind * summary.outputs_only
 
 
-def label_alarm(gauge: Gauge, labels: int, batches: int) -> str:
+def label_alarm(figure: Figure, labels: int, batches: int) -> str:
     """Say what the labels showed."""
-    limit, latest = (amount(value, gauge.percent) for value in (gauge.limit, gauge.value))
+    limit, latest = (amount(value, figure.percent) for value in (figure.limit, figure.value))
     where = "one batch" if batches == 1 else f"{batches} batches"
-    return f"{labels:,} labels from {where} show the {gauge.name} beyond its limit of {limit}. It had reached {latest}."
+    return (
+        f"{labels:,} labels from {where} show the {figure.name} beyond its limit of {limit}. It had reached {latest}."
+    )
 
 
-def gross_alarm(gauge: Gauge, summary: Summary, *, confirmed: bool) -> str:
+def gross_alarm(figure: Figure, summary: Summary, *, confirmed: bool) -> str:
     """Say what is wrong with a grossly degraded batch."""
     support = "The batch's labels confirm it." if confirmed else "No labels confirm it yet."
-    return " ".join([gauge_sentence(gauge, summary), *(_causes(summary) if summary.shift != "none" else ()), support])
+    return " ".join([figure_sentence(figure, summary), *(_causes(summary) if summary.shift != "none" else ()), support])
 
 
 def next_step(summary: Summary) -> str:
@@ -201,14 +208,27 @@ def next_step(summary: Summary) -> str:
     remedy = REMEDIES.get(next(iter(summary.explanations))) if summary.shift != "none" else None
     if summary.verdict == "applies":
         step = "carry on" if summary.n_labels else "carry on, and check now and then with rows_to_label and with_labels"
-    elif not summary.n_labels:
-        check = "label the rows from rows_to_label(100) and pass them to with_labels"
-        step = f"{remedy}. To measure the harm, {check}" if remedy else check
-    elif summary.verdict == "degraded":
+    elif summary.verdict == "uncertain":
+        step = f"{remedy}. Or {_settling(summary)}" if remedy else _settling(summary)
+    elif summary.n_labels:
         step = remedy or "retrain on rows like this batch"
     else:
-        step = "label more rows from this result's rows_to_label, and pass them to its with_labels"
+        check = f"label the rows from rows_to_label({min(100, summary.unlabelled)}) and pass them to with_labels"
+        step = f"{remedy}. To measure the harm, {check}" if remedy else check
     return f"Next: {step}."
+
+
+def _settling(summary: Summary) -> str:
+    """Say about how many labels would settle an uncertain verdict."""
+    needed, more = summary.labels_to_settle(), " more" * bool(summary.n_labels)
+    if needed == math.inf and summary.doubts:
+        return "look into the doubt above, which no number of labels would settle"
+    if not summary.unlabelled:
+        return "wait for more rows, since every one of these has its label"
+    count = int(float(f"{min(needed, 1e9):.1g}"))
+    if count < summary.unlabelled:
+        return f"about {count:,}{more} labels would settle it. Take them from rows_to_label({count}), for with_labels"
+    return f"it may take all {summary.unlabelled:,} unlabelled rows, or more, to settle it. Start with rows_to_label and with_labels"
 
 
 def printed(summary: Summary) -> str:
@@ -216,7 +236,7 @@ def printed(summary: Summary) -> str:
     changes = [f"Changed in {name}: {facts}." for name, facts in notable_changes(summary, PRINTED_COLUMNS).items()]
     if (more := len(summary.column_changes) - len(changes)) > 0:
         changes.append(f"column_changes lists {more} more.")
-    figures = [gauge_sentence(gauge, summary) for gauge in summary.gauges]
+    figures = [figure_sentence(figure, summary) for figure in summary.figures]
     parts = [*figures, " ".join(reasons(summary)), *changes, caveat(summary), next_step(summary)]
     body = [textwrap.fill(part, 110, initial_indent="  ", subsequent_indent="  ") for part in parts]
     return "\n".join([f"{summary.verdict.upper()}: {HEADLINES[summary.verdict]}", *body])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from sklearn_idiv._stats.arrays import centre_rows, chunks, pick, row_sums
-from sklearn_idiv._stats.clusters import class_means
+from sklearn_idiv._stats.survey import information_weights
 from sklearn_idiv._typing import Array
 
 # The precision of a weak prior on the slopes, which keeps them finite when the reference has no errors.
@@ -26,21 +26,23 @@ class ClassCalibration:
     bias: Array
 
     @classmethod
-    def learn(cls, logits: Array, targets: Array) -> Self:
-        """Maximise the likelihood of `targets` under centred `logits` of shape (rows, classes).
+    def learn(cls, logits: Array, targets: Array, weights: Array | None = None) -> Self:
+        """Maximise the weighted likelihood of `targets` under centred `logits` of shape (rows, classes).
 
         The biases have a standard normal prior. A class with no row is left out of the likelihood and keeps a bias
         of 0: that the sample lacks it does not make the model wrong about it.
         """
         unit, bias = float(np.abs(logits).mean()) or 1.0, np.zeros(logits.shape[1])
+        weights = np.ones(len(targets)) if weights is None else weights
+        weights = information_weights(weights, (1 - np.bincount(targets, weights)[targets] / weights.sum()) ** 2)
         present = np.unique(targets) if np.ptp(targets) else np.arange(len(bias))
         scaled = (logits if len(present) == len(bias) else logits[:, present]) / unit
         bent, places = np.arcsinh(2 * scaled), np.searchsorted(present, targets)
-        counts = np.bincount(places, minlength=len(present))
-        observed = np.r_[pick(scaled, places).sum(dtype=float), pick(bent, places).sum(dtype=float), counts]
+        counts = np.bincount(places, weights, len(present))
+        observed = np.r_[pick(scaled, places) @ weights, pick(bent, places) @ weights, counts]
         precision = np.r_[SLOPE_PRECISION, SLOPE_PRECISION, np.ones(len(present))]
         # In these units a rare class's bias bends the objective about as much as a slope, so the search is short.
-        sizes = np.r_[1, 1, np.sqrt(len(targets) / 2 / (counts + 1)).clip(1)]
+        sizes = np.r_[1, 1, np.sqrt(weights.sum() / 2 / (counts + 1)).clip(1)]
 
         def objective(point: Array) -> tuple[float, Array]:
             parameters, total, expected = point * sizes, 0.0, np.zeros(len(point))
@@ -52,11 +54,12 @@ class ClassCalibration:
                 top = table.max(axis=1)
                 table -= top[:, None]
                 inverse = 1 / row_sums(np.exp(table, out=table))
-                total += (top - np.log(inverse)).sum(dtype=float)
+                total += (top - np.log(inverse)) @ weights[rows]
+                inverse *= weights[rows]
                 expected[:2] += [np.einsum("ij,ij->i", table, term[rows]) @ inverse for term in (scaled, bent)]
                 expected[2:] += inverse @ table
             value = total - parameters @ observed + precision @ parameters**2 / 2
-            return value / len(targets), (expected - observed + precision * parameters) * sizes / len(targets)
+            return value / weights.sum(), (expected - observed + precision * parameters) * sizes / weights.sum()
 
         start, bounds = np.r_[1, np.zeros(len(present) + 1)], [(0, None)] * 2 + [(None, None)] * len(present)
         options = {"maxiter": 40, "ftol": max(1e-7, 100 * float(np.finfo(scaled.dtype).eps))}
@@ -75,17 +78,3 @@ class ClassCalibration:
                 part += bend * np.arcsinh(2 / self.unit * logits[rows])
             centre_rows(part, out=fitted[rows])
         return fitted
-
-
-def discriminant_slope(logits: Array, targets: Array) -> tuple[float, float]:
-    """Give the slope that would calibrate logits of shape (rows, classes), and its variance, without a search.
-
-    If the logits are normal within each class, it is the gap between the classes' means over their variance (Fisher
-    1936; Cornfield 1962). It does not depend on the class shares. With one class the variance is infinite.
-    """
-    if len(np.unique(targets)) < 2:
-        return 0.0, np.inf
-    logits, member = centre_rows(logits), targets[:, None] == np.arange(logits.shape[1])
-    member, within = member - member.mean(axis=0), logits - class_means(logits, targets, logits.shape[1])[targets]
-    size = len(targets) * member.var(axis=0) @ within.var(axis=0) * logits.shape[1] / (logits.shape[1] - 1) + 1e-12
-    return float(np.sum(member * logits) / size), float(np.sum(row_sums(member * within) ** 2) / size**2)

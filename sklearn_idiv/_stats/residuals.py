@@ -17,10 +17,12 @@ NORMAL_NODES = -np.diff(np.exp(-(ndtri(STRATA) ** 2) / 2)) / np.sqrt(2 * np.pi) 
 PRIOR_ROWS = 100
 
 
-def stratum_means(values: Array) -> Array:
-    """Average the values between successive `STRATA`, splitting a value that straddles two."""
-    totals = np.r_[0, np.cumsum(np.sort(values))] / len(values)
-    return np.diff(np.interp(STRATA, np.linspace(0, 1, len(totals)), totals)) / MASS
+def stratum_means(values: Array, levels: Array = STRATA, weights: Array | None = None) -> Array:
+    """Average the values between successive quantiles, splitting a value that straddles two."""
+    order = np.argsort(values)
+    shares = np.full(len(values), 1 / len(values)) if weights is None else weights[order] / weights.sum()
+    totals = np.r_[0, np.cumsum(shares * values[order])]
+    return np.diff(np.interp(levels, np.r_[0, np.cumsum(shares)], totals)) / np.diff(levels)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.utils import gen_even_slices
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
@@ -13,9 +15,10 @@ from sklearn_idiv._inputs.parameters import check_count, draw_seed
 from sklearn_idiv._model.estimator import ReferenceEstimator
 from sklearn_idiv._model.outputs import Sample
 from sklearn_idiv._model.threads import one_blas_thread
-from sklearn_idiv._parcel import receive, wrap
 from sklearn_idiv._saving.format import Saved
 from sklearn_idiv._typing import Array, Rows, Seed
+
+PROGRESS_STEPS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +40,9 @@ class PairScores(Saved):
 
 
 @one_blas_thread
-def _score_pair(parcel: Any, reference: Sample, batch: Sample) -> float:
-    return float(receive(parcel)._compare(reference, batch))
+def _score_pairs(method: ReferenceEstimator, other: Sample, pairs: list[tuple[Array, Array, bool]]) -> list[float]:
+    pool = method._sample
+    return [float(method._compare(pool.take(one), (other if cross else pool).take(two))) for one, two, cross in pairs]
 
 
 def pair_auroc(
@@ -97,12 +101,14 @@ def pair_auroc(
         )
     rng, is_cross = np.random.default_rng(seed), np.arange(2 * n_pairs) >= n_pairs
 
-    def draw(cross: bool) -> tuple[Sample, Sample]:
+    def draw(cross: bool) -> tuple[Array, Array, bool]:
         first, second = np.split(rng.choice(len(pool), 2 * size, replace=False), 2)
-        return pool.take(first), other.take(rng.choice(len(other), size, replace=False)) if cross else pool.take(second)
+        return first, rng.choice(len(other), size, replace=False) if cross else second, cross
 
-    parcel, kinds = wrap(fitted, n_jobs), tqdm(is_cross, desc="pairs", unit="pair", delay=1, disable=not verbose)
-    scores = np.array(Parallel(n_jobs)(delayed(_score_pair)(parcel, *draw(cross)) for cross in kinds))
+    # Each task carries the method to its worker, so there is one a worker unless a progress bar should move.
+    pairs, count = list(map(draw, is_cross.tolist())), PROGRESS_STEPS if verbose else effective_n_jobs(n_jobs)
+    tasks = tqdm(list(gen_even_slices(len(pairs), count)), desc="pairs", delay=1, disable=not verbose)
+    scores = np.concatenate(Parallel(n_jobs)(delayed(_score_pairs)(fitted, other, pairs[part]) for part in tasks))
     return PairScores(
         float(roc_auc_score(is_cross, scores)),
         float(average_precision_score(is_cross, scores)),

@@ -1,1 +1,0 @@
-"""From the predictive distribution to risks, metrics, intervals and verdicts."""

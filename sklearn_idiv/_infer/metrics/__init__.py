@@ -1,1 +1,0 @@
-"""Any metric on a batch, with its interval and its verdict."""

@@ -1,1 +1,0 @@
-"""Batches over time: what earlier labels say about a later batch, and the alarm."""
