@@ -58,8 +58,7 @@ def test_examples_pass_a_fresh_batch_and_catch_a_shifted_one(name, capsys):
 
 
 def test_the_penguins_example(capsys):
-    # For 2009, a fault with other class shares gets about 5% of the weight, just where the interval starts to reach it.
-    assert verdicts("penguins", capsys) in (["APPLIES", "DEGRADED"], ["UNCERTAIN", "DEGRADED"])
+    assert verdicts("penguins", capsys) == ["APPLIES", "DEGRADED"]
 
 
 def test_the_new_class_example(capsys, tmp_path):

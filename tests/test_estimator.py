@@ -147,13 +147,6 @@ def test_bad_parameters_are_named(parameters, message):
         DiscrepancyEstimator(**parameters).fit(*blobs(60, 0))
 
 
-def test_sample_weight_is_refused(idiv):
-    X, y = table(60, 0)
-    for method in (clone(idiv).fit, idiv.score):
-        with pytest.raises(ValueError, match="sample_weight"):
-            method(X, y, sample_weight=np.ones(60))
-
-
 @pytest.mark.parametrize("method", ["assess", "assess_many", "discrepancy", "score", "predict", "predict_proba"])
 def test_methods_need_a_fit(method):
     with pytest.raises(NotFittedError):

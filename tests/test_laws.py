@@ -12,8 +12,6 @@ from sklearn import metrics
 
 from sklearn_idiv import DiscrepancyEstimator, Monitor
 
-pytestmark = pytest.mark.xfail(reason="The figures do not yet come from one posterior.")
-
 seeds, flags = st.integers(0, 1000), st.booleans()
 SHIFTS = {
     "none": lambda X: X,
@@ -98,7 +96,7 @@ def test_law_1_a_ranking_metric_by_name_and_by_hand(weighted, seed, shift, evide
     def auc(y_true, y_score):
         ordered = np.sort(y_score[y_true == 0])
         below = ordered.searchsorted(y_score[y_true == 1]) + ordered.searchsorted(y_score[y_true == 1], "right")
-        return below.mean() / 2 / len(ordered)
+        return below.mean() / 2 / len(ordered) if len(below) and len(ordered) else np.nan
 
     result = Case(False, weighted, seed, shift, 400).result(evidence)
     named, own = result.metric("roc_auc"), result.metric(auc)

@@ -32,6 +32,15 @@ from sklearn_idiv._saving.format import SCHEMA, Record
 X, y = table(400, 1)
 
 
+def reports(found, saved):
+    """Whether everything that was saved is there, beside whatever has been added since."""
+    if isinstance(saved, dict):
+        return all(reports(found[name], value) for name, value in saved.items())
+    if isinstance(saved, list):
+        return all(reports(*pair) for pair in zip(found, saved, strict=True))
+    return found == saved
+
+
 def test_files_name_no_private_class(idiv):
     names = set()
 
@@ -135,6 +144,10 @@ def test_assessments_of_format_1_are_whole(kinds):
 
 
 def test_other_objects_of_format_1_give_their_answers(kinds):
+    assert_answers_as_saved(kinds)
+
+
+def assert_answers_as_saved(kinds):
     scorer, ratio, features = kinds["scorer"], kinds["ratio"], kinds["features"]
     assert scorer["scorer"](scorer["model"], scorer["X"], scorer["y"]) == pytest.approx(scorer["score"], abs=0.03)
     for case in kinds["baselines"].values():
@@ -164,7 +177,7 @@ def test_an_estimator_of_format_1_lists_column_changes(kinds):
 def test_the_schema_holds_every_field(name):
     modules = [module for path, module in list(sys.modules.items()) if path.startswith("sklearn_idiv")]
     (kind,) = {getattr(module, name) for module in modules if hasattr(module, name)}
-    derived = {"_rows", "unknown"}
+    derived = {"_images"}
     assert set(SCHEMA[name]) == {field.name for field in dataclasses.fields(kind)} - derived
 
 
@@ -182,7 +195,7 @@ def test_the_stored_monitor_of_format_2_goes_on():
 def test_the_stored_file_of_format_2_opens():
     for case in joblib.load(Path(__file__).parent / "data" / "format2.joblib").values():
         result = case["estimator"].assess(pd.DataFrame(case["batch"]))
-        assert case["assessment"].to_dict() == case["summary"]
+        assert reports(case["assessment"].to_dict(), case["summary"])
         assert result.column_changes == case["assessment"].column_changes != {}
         assert result.interval[0] < case["assessment"].risk < result.interval[1]
 
@@ -190,9 +203,71 @@ def test_the_stored_file_of_format_2_opens():
 def test_the_stored_file_with_a_large_reference_and_free_text_opens():
     stored = joblib.load(Path(__file__).parent / "data" / "format2_large.joblib")
     result, batch = stored["assessment"], pd.DataFrame(stored["batch"])
-    assert (result.to_dict(), result.metric("roc_auc").reference) == (stored["summary"], stored["roc_auc"])
-    np.testing.assert_allclose(result.weights[:50], stored["weights"], rtol=0.01)
+    assert reports(result.to_dict(), stored["summary"])
+    assert result.metric("roc_auc").reference == stored["roc_auc"]
+    np.testing.assert_allclose(stored["estimator"].weights_of(result)[:50], stored["weights"], rtol=0.01)
     assert result.interval[0] < stored["estimator"].assess(batch).risk < result.interval[1]
+
+
+@pytest.fixture(scope="module")
+def second():
+    return joblib.load(Path(__file__).parent / "data" / "format2_kinds.joblib")
+
+
+@pytest.mark.parametrize("kind", ["values", "classes", "three"])
+def test_results_of_format_2_are_whole_and_go_on(second, kind):
+    case = second["results"][kind]
+    for stage in ("plain", "some", "every"):
+        saved = dict(case[stage]["summary"])
+        shares = saved.pop("class_shares"), saved.pop("novel_share")
+        for result in (case[stage]["result"], pickle.loads(pickle.dumps(case[stage]["result"]))):
+            assert reports(found := result.to_dict(), saved)
+            # With some labels, format 2 did not keep the class shares but worked them out again.
+            assert found["class_shares"] == pytest.approx(shares[0], abs=0.07 if stage == "some" else 1e-9)
+            assert found["novel_share"] == pytest.approx(shares[1], abs=0.01)
+            np.testing.assert_array_equal(result.row_risk, case[stage]["row_risk"])
+            np.testing.assert_array_equal(result.weights, case["weights"])
+            assert result.chance_degraded > 0.6 if saved["verdict"] == "degraded" else result.chance_degraded >= 0
+            assert saved["verdict"] in result.to_html()
+    some, every = case["some"]["result"], case["every"]["result"]
+    rows = some.rows_to_label(60)
+    more = some.with_labels(rows, case["labels"][rows])
+    assert (more.n_labels, more.interval[0] < every.risk < more.interval[1]) == (90, True)
+    assert case["estimator"].assess(case["batch"]).reference_risk == every.reference_risk
+
+
+@pytest.mark.parametrize("kind", ["values", "classes", "three"])
+def test_monitors_of_format_2_are_whole_and_go_on(second, kind):
+    case = second["monitors"][kind]
+    monitor, before = pickle.loads(pickle.dumps(case["monitor"])), case["summary"]["batches"]
+    for series in (case["series"], monitor.series):
+        assert [(one.n_labels, one.drivers) for one in series] == [
+            (one["n_labels"], {int(name): size for name, size in one["drivers"].items()}) for one in before
+        ]
+        assert series.to_dict()["alarms"] == case["summary"]["alarms"]
+        assert all(
+            one["interval"][0] <= result.risk <= one["interval"][1] for one, result in zip(before, series, strict=True)
+        )
+    assert [one.risk for one in case["series"]] == [one["risk"] for one in before]
+    assert monitor.waiting == {"c": 5}
+    np.testing.assert_array_equal(monitor["c"].rows_to_label(30), case["asked"])
+    monitor.label("c", case["labels"][case["asked"]], rows=case["asked"])
+    assert monitor["c"].n_labels >= 30
+    assert monitor.add("c", case["batch"], ids=range(200, 320)).n_labels >= 30
+
+
+def test_other_objects_of_format_2_give_their_answers(second):
+    for case in second["series"].values():
+        assert reports(case["series"].to_dict(), case["summary"])
+        assert "Reference" in case["series"].to_html().title()
+    for case in second["adapters"].values():
+        result = case["estimator"].assess(case["batch"])
+        assert result.reference_risk == pytest.approx(case["summary"]["reference_risk"])
+        assert result.interval[0] < case["summary"]["risk"] < result.interval[1]
+    assert reports(vars(second["metric"]["estimate"]), second["metric"]["fields"])
+    assert second["unfitted"].get_params()["metrics"] == ["f1"]
+    assert all(display.plot().figure_.axes for display in second["displays"].values())
+    assert_answers_as_saved(second)
 
 
 def test_the_default_models_keys_for_levels_never_change():
@@ -207,9 +282,9 @@ def test_the_default_models_terms_for_words_never_change():
 
 def test_a_newer_format_is_refused(idiv, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("sklearn_idiv._saving.format.FORMAT", 3)
+        patch.setattr("sklearn_idiv._saving.format.FORMAT", 4)
         saved = pickle.dumps(idiv)
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
         pickle.loads(saved)
 
 

@@ -69,7 +69,7 @@ def test_a_loaded_result_gives_the_same_answers(large):
     result, classifier = large.assess(BATCH), hasattr(large, "classes_")
     loaded = pickle.loads(pickle.dumps(result))
     assert loaded.to_dict() == result.to_dict()
-    np.testing.assert_array_equal(loaded.weights, result.weights)
+    np.testing.assert_array_equal(large.weights_of(loaded), result.weights)
     for name in ("roc_auc", "f1", "average_precision") if classifier else ("r2", "mean_squared_error"):
         assert loaded.metric(name) == result.metric(name)
     for name in ("matthews_corrcoef", "neg_log_loss") if classifier else ("explained_variance", "neg_max_error"):
@@ -84,14 +84,15 @@ def test_a_loaded_result_gives_the_same_answers(large):
 def test_a_large_references_weights_come_from_the_loaded_estimator(rows):
     idiv = fitted(rows)
     weights, saved, check = idiv.assess(BATCH).weights, pickle.dumps(idiv.assess(BATCH)), pickle.dumps(idiv)
-    del idiv
-    gc.collect()
     result = pickle.loads(saved)
+    np.testing.assert_array_equal(pickle.loads(check).weights_of(result), weights)
     if rows > 4000:
-        with pytest.raises(ValueError, match="load the estimator that made it"):
+        with pytest.raises(ValueError, match=r"weights_of\(result\)"):
             result.weights  # noqa: B018
-        idiv = pickle.loads(check)  # noqa: F841
-    np.testing.assert_array_equal(result.weights, weights)
+        with pytest.raises(ValueError, match="not made from this estimator"):
+            fitted(4002).weights_of(result)
+    else:
+        np.testing.assert_array_equal(result.weights, weights)
 
 
 @pytest.mark.parametrize("loss", ["zero_one", "log_loss"])
@@ -100,9 +101,10 @@ def test_single_precision_for_many_classes_changes_no_figure(monkeypatch, loss):
     logits, batch = (rng.normal(size=(3000, 150)) + lead * np.eye(150)[y] for lead in (4, 3))
     idiv = DiscrepancyEstimator(PrecomputedClassifier(), loss=loss, random_state=0)
     single = idiv.fit(logits, y).assess(batch)
+    precision = idiv._learnt().losses.reference.view.signal.dtype
     monkeypatch.setattr("sklearn_idiv._stats.arrays.WIDE", 1000)
     double = idiv.fit(logits, y).assess(batch)
-    assert single._knowledge.predictive.mass.dtype != double._knowledge.predictive.mass.dtype
+    assert precision != idiv._learnt().losses.reference.view.signal.dtype
     np.testing.assert_allclose([single.risk, *single.interval], [double.risk, *double.interval], rtol=0.01)
     assert sum(single.class_shares.values()) + single.novel_share == pytest.approx(1, abs=1e-5)
     assert single.metric("f1").value == pytest.approx(double.metric("f1").value, abs=0.005)

@@ -1,79 +1,184 @@
-"""Fit the prior of a classifier's drift, by the marginal likelihood of all labels of the catalogue's natural shifts.
+"""Fit the shape of the drift's prior and its course over time, by the marginal likelihood of real batches' labels.
 
-    python drift.py [--seed 1]
+    python drift.py spreads [--seed 1]    # each kind of term's spread, on the catalogue's natural shifts
+    python drift.py time    [--seed 1]    # the forecast, on its time series
 
-It prints the numbers for sklearn_idiv/_infer/labels/class_drift.py.
+Both write to sklearn_idiv/_explain/coefficients.json. After "spreads", run `fit.py write` again, and then "time".
+`fit.py labels` fits both without each fold of the tasks.
 """
 
 import argparse
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
+from typing import Any
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "yardstick"))
 
 import numpy as np
 from catalogue import TASKS
 from grade import fitted
+from grade_labels import losses, natural, periods
+from joblib import Parallel, delayed
 from key import from_task
 from scipy.optimize import minimize
 from scipy.special import logsumexp
+from storage import update
+from suite import Batch, Case
 from tasks import R
 
-from sklearn_idiv import Assessment
-from sklearn_idiv._posterior.class_drift import ClassDrift
-from sklearn_idiv._posterior.drift import SCALE_WEIGHTS, SCALES
+from sklearn_idiv import Monitor
+from sklearn_idiv._explain.weights import SCALE_WEIGHTS, SCALES, TermSpreads, TimeCoefficients, drift_coefficients
+from sklearn_idiv._posterior.forecast import Observation, forecast
+from sklearn_idiv._posterior.posterior import Posterior
 
-# A batch with no shift counts for this much of a task's natural ones.
-NO_SHIFT_WEIGHT = 1 / 3
+FAMILIES = {False: "classifier/drift", True: "regressor/drift"}
+# A batch's gain in log likelihood counts in full up to about this many nats. A few drift beyond every normal, and
+# would otherwise decide alone.
+GAIN = 5.0
+# Where the searches start, and how strongly they are held there.
+SPREADS, TIME, RIDGE = (1.5, 1.0, 0.5, 0.3), TimeCoefficients(0.03, 1.5, 1.5, 2.5, 0.5, 2.5, 3.0, 0.2, 1.0), 0.005
+# With a smaller margin, a forecast's 90% interval would be narrower than that of the normal which it was learnt as.
+LEAST_MARGIN = 0.85
+# Hypotheses with less weight hardly change a batch's likelihood.
+LEAST_WEIGHT = 0.03
+
+
+def log_evidence(seen: Observation, mean: np.ndarray, covariances: np.ndarray) -> float:
+    """Integrate a batch's likelihood over a prior with this mean, and a covariance for each of the `SCALES`."""
+    score, grown = seen.score - seen.information @ mean, np.eye(len(mean)) + seen.information @ covariances
+    gains = np.einsum("pi,pij,j->p", np.linalg.solve(grown, score[None, :, None])[..., 0], covariances, score)
+    at_mean = seen.value + (seen.score + score) @ mean / 2
+    return at_mean + logsumexp((gains - np.linalg.slogdet(grown)[1]) / 2, b=SCALE_WEIGHTS)
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """One batch's log likelihood as a quadratic in the drift, and what sets the prior's size."""
+class Shifted:
+    """A fully labelled batch, and for each of its hypotheses the likelihood and the risk's derivative."""
 
-    weight: float
-    slope: np.ndarray
-    information: np.ndarray
-    effects: np.ndarray
-    spread: float
-    classes: int
+    posterior: Posterior
+    parts: list[tuple[Any, Observation, np.ndarray]]
 
-    @classmethod
-    def of(cls, result: Assessment, y: np.ndarray, weight: float) -> "Evidence":
-        knowledge, everything = result._knowledge, (np.arange(len(y)), y, np.ones(len(y)))
-        drift = ClassDrift(knowledge.predictive, knowledge.outputs)
-        mode = drift.update(0.3, *everything)[0].means[1]
-        _, gradient, information = drift.likelihood(*everything)(mode)
-        effects, spread = drift.effects(knowledge.loss), knowledge.sides.mean()
-        return cls(weight, gradient + information @ mode, information, effects, spread, len(drift._free))
+    def log_likelihood(self, numbers: np.ndarray) -> float:
+        baseline, found = self.posterior.baseline, []
+        before = baseline.terms.spreads(drift_coefficients(self.posterior.state.outputs.regression).spreads)
+        shape = baseline.shape * baseline.terms.spreads(TermSpreads(1.0, *numbers)) / before
+        for one, seen, slope in self.parts:
+            # The drift must still move the risk as far as it did.
+            size = one.size * np.linalg.norm(slope @ baseline.shape) / np.linalg.norm(slope @ shape)
+            roots = np.array([size * shape * baseline.terms.grown(scale) for scale in SCALES])
+            covariances = baseline.covariance + roots @ roots.swapaxes(1, 2)
+            found.append(np.log(one.weight) + log_evidence(seen, 0 * slope, covariances))
+        return logsumexp(found)
 
-    def log_likelihood(self, slope: float, errors: float, local: float, size: float) -> float:
-        groups = len(self.slope) - self.classes - 2
-        spreads = np.r_[np.full(self.classes, np.sqrt(1 / 2)), slope, errors, np.full(groups, local)]
-        variances = (size * self.spread / np.linalg.norm(self.effects * spreads) * SCALES[:, None]) ** 2
-        curvatures, axes = np.linalg.eigh(self.information * np.outer(spreads, spreads))
-        gains = (axes.T @ (self.slope * spreads)) ** 2 * variances / (1 + curvatures * variances)
-        return logsumexp(np.log(SCALE_WEIGHTS[:-1]) + np.sum(gains - np.log1p(curvatures * variances), axis=1) / 2)
+
+def shifted(task: Any, seed: int) -> list[Shifted]:
+    case, found = from_task(task, seed)[0][0], []
+    estimator = fitted(case)
+    for batch in natural(case):
+        result = estimator.assess(batch.X).with_labels(np.arange(len(batch.y)), batch.y)
+        posterior = result._judge().draws.posterior
+        parts = [
+            (
+                one,
+                Observation.of(posterior, 0, one.prediction),
+                posterior.drift(one.prediction, slice(None)).sensitivity(np.ones(len(batch.y))),
+            )
+            for one in posterior.state.hypotheses
+            if one.weight > LEAST_WEIGHT
+        ]
+        found.append(Shifted(posterior, parts))
+    return found
+
+
+@dataclass(frozen=True)
+class Period:
+    """A period's labels, after those of earlier ones."""
+
+    earlier: list[Observation]
+    seen: Observation
+    posterior: Posterior
+
+    def log_likelihood(self, numbers: np.ndarray) -> float:
+        baseline = self.posterior.baseline
+        found = forecast(self.earlier, self.posterior.state, self.seen.time, baseline, TimeCoefficients(*numbers))
+        return log_evidence(self.seen, found.mean - baseline.mean, SCALES[:, None, None] ** 2 * found.covariance)
+
+
+def stream(case: Case, batches: list[Batch]) -> list[Period]:
+    monitor = Monitor(fitted(case))
+    for place, batch in enumerate(batches):
+        monitor.add(place, batch.X)
+        monitor.label(place, batch.y)
+    return [
+        Period(
+            list(map(monitor._observation, monitor._earlier(place))),
+            monitor._observation(place),
+            monitor._posterior(entry),
+        )
+        for place, entry in enumerate(monitor._entries[1:], 1)
+    ]
+
+
+def streams(task: Any, seed: int) -> list[Period]:
+    """Give a task's real series, a batch with no shift after another, and the same with a fault between them."""
+    case = from_task(task, seed)[0][0]
+    first, second = (batch for batch in case.batches if batch.kind == "same")
+    faults = [batch for batch in case.batches if batch.kind in ("corrupted", "fault")]
+    fault = max(faults, key=lambda batch: losses(case, batch.X, batch.y).mean())
+    return stream(case, periods(task, case)) + stream(case, [first, second]) + stream(case, [first, fault, second])[1:]
+
+
+def maximise(tasks: list[list[Any]], start: Sequence[float], least_last: float = 0.01) -> list[float]:
+    """Find the numbers under which the batches' labels are likeliest. Every task counts once."""
+
+    def log_likelihoods(logs: np.ndarray) -> list[np.ndarray]:
+        return [np.array([batch.log_likelihood(start * np.exp(logs)) for batch in task]) for task in tasks]
+
+    first = log_likelihoods(np.zeros(len(start)))
+
+    def objective(logs: np.ndarray) -> float:
+        pairs = zip(log_likelihoods(logs), first, strict=True)
+        return RIDGE * logs @ logs - np.mean([np.arcsinh((found - before) / GAIN).mean() for found, before in pairs])
+
+    bounds = [(None, None)] * (len(start) - 1) + [(np.log(least_last / start[-1]), None)]
+    best = minimize(
+        objective, np.zeros(len(start)), method="L-BFGS-B", bounds=bounds, options={"maxiter": 10, "eps": 1e-2}
+    )
+    return (start * np.exp(best.x)).round(3).tolist()
+
+
+# For each part of the coefficients: the tasks that it is fitted on, what is gathered from each, and the fit.
+PARTS: dict[str, tuple[list[Any], Callable[..., Any], Callable[..., Any]]] = {
+    "spreads": (
+        TASKS,
+        shifted,
+        lambda tasks, regression: TermSpreads(1.0, *maximise(tasks, SPREADS[: 3 + regression])),
+    ),
+    "time": (
+        [task for task in TASKS if task.axis == "time"],
+        streams,
+        lambda tasks, _: TimeCoefficients(*maximise(tasks, astuple(TIME), LEAST_MARGIN)),
+    ),
+}
+
+
+def fits(part: str, seed: int, regression: bool, left_out: Sequence[Collection[str]] = ((),)) -> list[Any]:
+    """Fit one part once without each collection of tasks."""
+    tasks, gather, fit = PARTS[part]
+    gathered = {task.name: gather(task, seed) for task in tasks if (task.kind == R) == regression}
+    return [fit([one for name, one in gathered.items() if name not in names], regression) for names in left_out]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("--seed", type=int, default=1)
-    seed, batches = parser.parse_args().seed, []
-    for case, _ in (pair for task in TASKS if task.kind != R for pair in from_task(task, seed)):
-        estimator, natural = fitted(case), [batch for batch in case.batches if batch.kind == "natural"]
-        same = next(batch for batch in case.batches if batch.kind == "same")
-        for batch, weight in [(same, NO_SHIFT_WEIGHT), *((batch, 1 / len(natural)) for batch in natural)]:
-            batches.append(Evidence.of(estimator.assess(batch.X), batch.y, weight))
-
-    def objective(logs: np.ndarray) -> float:
-        return -np.average(
-            [one.log_likelihood(*np.exp(logs)) for one in batches], weights=[one.weight for one in batches]
-        )
-
-    best = minimize(objective, np.log([0.25, 0.5, 0.5, 1]), method="L-BFGS-B").x
-    print("SLOPE, ERRORS, LOCAL, SIZE =", ", ".join(f"{value:.2f}" for value in np.exp(best)))
+    args = parser.parse_args()
+    found = Parallel(-1)(delayed(fits)(args.part, args.seed, regression) for regression in FAMILIES)
+    update({name: {args.part: asdict(one)} for name, (one,) in zip(FAMILIES.values(), found, strict=True)})
+    print(*found, sep="\n")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python fit.py write  [--data DIR]                 # refit sklearn_idiv/_explain/coefficients.json
     python fit.py grade  [--data DIR] [--seeds 2]     # the yardstick, each task by coefficients fitted without it
-    python fit.py labels [--seeds 2]                  # the same for labels, other metrics and the chance of harm
+    python fit.py labels [--seeds 2]                  # the same for labels, other metrics, time and the chance of harm
     python fit.py levels [--seeds 2]                  # the same for the coverage of other losses and levels
     python fit.py backbones --data DIR                # the same for further backbones
     python fit.py ablate [--data DIR]                 # what each statistic is worth on left-out tasks
@@ -12,39 +12,39 @@ left as they are. Collecting the records takes about an hour on two cores at fir
 """
 
 import argparse
-import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "yardstick"))
 
+import drift
 import grade
 import grade_labels
 import grade_use
-from catalogue import TASKS
-from key import from_task
-from sklearn.frozen import FrozenEstimator
 import numpy as np
 import pandas as pd
+from catalogue import TASKS
 from joblib import Parallel, delayed
+from key import from_task
 from records import BACKBONE_SEEDS, collect, stored
 from settings import SETTINGS, Setting, data_set, is_backbone, record_weights
+from sklearn.frozen import FrozenEstimator
+from storage import update
 from training import scores, train
 
 from sklearn_idiv import DiscrepancyEstimator
 from sklearn_idiv._explain.reference import LEAST_ROWS
-from sklearn_idiv._explain.weights import Coefficients
+from sklearn_idiv._explain.weights import Coefficients, DriftCoefficients
 from sklearn_idiv._model.losses import CLASS_LOSSES, VALUE_LOSSES, Loss
 from sklearn_idiv._posterior.draws import mean_losses
 
-FILE = Path(__file__).resolve().parents[2] / "sklearn_idiv" / "_explain" / "coefficients.json"
 NEED_DATA = ("classifier/embedding", "classifier/outputs")
 FOLDS = 5
 
@@ -65,19 +65,6 @@ def fold_coefficients(records: pd.DataFrame, setting: Setting) -> list[dict[str,
 def write(records: dict[str, pd.DataFrame], _: argparse.Namespace) -> None:
     fits = Parallel(-1)(delayed(train)(part, SETTINGS[name]) for name, part in records.items())
     update(dict(zip(records, fits, strict=True)))
-
-
-def update(parts: dict[str, Any]) -> None:
-    """Replace some parts of the coefficient file."""
-    FILE.write_text(indented(json.loads(FILE.read_text()) | parts) + "\n")
-
-
-def indented(value: Any, depth: int = 0) -> str:
-    """Write JSON with one line for each statistic and each explanation."""
-    if depth == 3 or not isinstance(value, dict):
-        return json.dumps(value)
-    lines = (f"{' ' * (depth + 1)}{json.dumps(key)}: {indented(part, depth + 1)}" for key, part in value.items())
-    return "{\n" + ",\n".join(lines) + f"\n{' ' * depth}}}"
 
 
 def left_out(records: dict[str, pd.DataFrame]) -> Callable[[Any], AbstractContextManager[Any]]:
@@ -116,8 +103,27 @@ def grade_left_out(records: dict[str, pd.DataFrame], args: argparse.Namespace) -
 
 
 def labels(records: dict[str, pd.DataFrame], args: argparse.Namespace) -> None:
-    without, parts = left_out(records), grade_labels.PARTS | grade_use.PARTS
-    for name in (args.only or "few,metrics,chance").split(","):
+    """Leave each task out of the drift's shape and of the forecast too."""
+    weighing, parts = left_out(records), grade_labels.PARTS | grade_use.PARTS
+    tasks = pd.concat(records.values()).groupby("fold")["task"].unique()
+    jobs = list(product(drift.PARTS, drift.FAMILIES))
+    found = Parallel(-1)(delayed(drift.fits)(part, 1, regression, list(tasks)) for part, regression in jobs)
+    fits = dict(zip(jobs, found, strict=True))
+
+    @contextmanager
+    def without(case: Any) -> Iterator[None]:
+        fold = next(fold for fold, names in tasks.items() if case.name.split("/")[0] in names)
+
+        def load(regression: bool) -> DriftCoefficients:
+            return DriftCoefficients(*(fits[part, regression][fold] for part in drift.PARTS))
+
+        shape, time = (
+            patch(f"sklearn_idiv._posterior.{name}.drift_coefficients", load) for name in ("baseline", "forecast")
+        )
+        with weighing(case), shape, time:
+            yield
+
+    for name in (args.only or "few,metrics,late,chance").split(","):
         print(f"\n== {parts[name].__doc__}")
         grade.show(list(parts[name](catalogue(args.seeds, without))))
 
@@ -144,13 +150,17 @@ def backbones(records: dict[str, pd.DataFrame], args: argparse.Namespace) -> Non
     from backbones import backbone_cases
 
     without, rows = left_out(records), []
-    for case in (one for seed in BACKBONE_SEEDS for one in stored(f"backbones-{seed}", backbone_cases, args.data, seed)):
+    for case in (
+        one for seed in BACKBONE_SEEDS for one in stored(f"backbones-{seed}", backbone_cases, args.data, seed)
+    ):
         with without(case):
             estimator = DiscrepancyEstimator(FrozenEstimator(case.model), random_state=0).fit(case.X, case.y)
             for batch in (batch for batch in case.batches if len(batch.y) >= LEAST_ROWS):
                 result, truth = estimator.assess(batch.X), np.mean(case.model.predict(batch.X) != batch.y)
                 errors = 100 * np.abs(np.array([result.risk, result.reference_risk]) - truth)
-                rows.append((case.name.split("/")[0], batch.kind, *errors, result.interval[0] <= truth <= result.interval[1]))
+                rows.append(
+                    (case.name.split("/")[0], batch.kind, *errors, result.interval[0] <= truth <= result.interval[1])
+                )
     table = pd.DataFrame(rows, columns=["task", "kind", "error", "unchanged", "covers"])
     print(table.groupby(["task", "kind"]).mean().round(2).to_string())
 
@@ -165,7 +175,7 @@ def ablate(records: dict[str, pd.DataFrame], _: argparse.Namespace) -> None:
             return record_weights(rows) @ found.sort_index().to_numpy()
 
         whole = figures(setting)
-        print(f"\n== {name}: error and log score {whole.round(3)}. Their change without:")
+        print(f"\n== {name}: error and interval score {whole.round(3)}. Their change without:")
         for role in ("causes", "forms", "drift"):
             for statistic in (names := getattr(setting, role).split()):
                 fewer = replace(setting, **{role: " ".join(other for other in names if other != statistic)})
@@ -173,7 +183,14 @@ def ablate(records: dict[str, pd.DataFrame], _: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    actions = {"write": write, "grade": grade_left_out, "labels": labels, "levels": levels, "backbones": backbones, "ablate": ablate}
+    actions = {
+        "write": write,
+        "grade": grade_left_out,
+        "labels": labels,
+        "levels": levels,
+        "backbones": backbones,
+        "ablate": ablate,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("action", choices=actions)
     parser.add_argument("--data", type=Path, help="the folder of images, embeddings and texts")

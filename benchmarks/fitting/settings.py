@@ -34,7 +34,7 @@ SETTINGS = {
             others_follow_misfit company broken_evidence broken_share fault/alone_rise rise""",
         forms="far_rows",
         drift="far_rows median_column_move others_move moved_columns output_spread",
-        margin=1.0,
+        margin=1.3,
     ),
     "classifier/embedding": Setting(
         causes="""output_z feature_divergence feature_z median_column_move odd_column relevant_foreign_share
@@ -60,7 +60,7 @@ SETTINGS = {
         causes="sampling_noise output_divergence output_z output_move output_spread output_spread_change far_rows rise",
         forms="far_rows output_spread unfamiliar/ranks_rise",
         drift="far_rows output_divergence reference_error",
-        margin=1.0,
+        margin=1.3,
     ),
 }
 

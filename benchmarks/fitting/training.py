@@ -1,8 +1,8 @@
 """Fitting one setting's coefficients, in two stages.
 
 The causes' logits are a multinomial regression on what really happened, for which every batch is an example. The rest
-is fitted to the true risks, by the absolute error and the log score of the risk's distribution under the prior. It has
-few parameters, because each task shows only one kind of natural drift.
+is fitted to the true risks, by the absolute error and the interval score of the risk's distribution under the prior.
+It has few parameters, because each task shows only one kind of natural drift.
 """
 
 from collections.abc import Callable
@@ -27,11 +27,14 @@ from sklearn_idiv._posterior.drift import FEATURES
 
 # A typical error of the error rate, and of a regressor's log risk.
 UNITS = {False: 0.035, True: 0.12}
-# The parts of the second stage's objective, beside the log score.
-ERROR_WEIGHT, CAUSE_WEIGHT = 2.0, 0.3
+# The parts of the second stage's objective, beside the interval score.
+ERROR_WEIGHT, CAUSE_WEIGHT = 10.0, 1.0
 # Where the second stage starts, and how strongly it is held there.
 STARTS = {"drift": -4.0, "rise": -2.3}
-RIDGES = {"on_form": 0.008, "on_drift": 0.1, "intercept": 0.003, "drift": 0.002, "rise": 0.004, "offset": 0.08}
+RIDGES = {"on_form": 0.03, "on_drift": 0.4, "intercept": 0.012, "drift": 0.004, "rise": 0.012, "offset": 0.3}
+# The ends of a 90% interval, and between them the quantiles whose mean is about that of the middle half.
+LEVELS = torch.tensor([0.05, 1 / 3, 1 / 2, 2 / 3, 0.95]).double()
+BISECTIONS = 12
 # The middles of the thirds of the distribution of a regressor's move, against its root mean square.
 MOVES = torch.tensor([0.55, 0.9, 1.4]).double()
 
@@ -65,18 +68,38 @@ class Risks:
             # A move of the targets to either side raises the risk, the more so the less of the risk is a bias already.
             terms = drift_coefficients(True).spreads
             move = np.sqrt(2 * terms.offset**2 + terms.slope**2 + FEATURES * terms.feature**2) / terms.errors
-            moves = (move * sizes * (self.scale.reference_risk / self.risks).clip(max=1)[..., None])[..., None] * MOVES
+            moves = (
+                move * sizes * torch.tensor(SCALES) * (self.scale.reference_risk / self.risks).clip(max=1)[..., None]
+            )[..., None] * MOVES
             means = means[..., None] + torch.log1p(0.8 * moves**2) / 2
             weights, spreads = (part[..., None].expand(means.shape) for part in (weights / len(MOVES), spreads))
         return weights.flatten(1), means.flatten(1), spreads.flatten(1)
 
-    def points(self, values: torch.Tensor) -> torch.Tensor:
-        """Move values from the scale to that on which errors are counted."""
-        return values if self.scale.regression else values.sigmoid()
+    def quantiles(self, fitted: Coefficients, x: torch.Tensor) -> torch.Tensor:
+        """Find the risk's `LEVELS` by bisection. A last Newton step gives them their gradients."""
+        weights, means, spreads = (part[:, None].float() for part in self.mixture(fitted, x))
+        with torch.no_grad():
+            ends = means + spreads * torch.special.ndtri(LEVELS.float())[:, None]
+            low, high = ends.amin(dim=2), ends.amax(dim=2)
+            for _ in range(BISECTIONS):
+                middle = (low + high) / 2
+                below = (weights * torch.special.ndtr((middle[..., None] - means) / spreads)).sum(dim=2) < LEVELS
+                low, high = middle.where(below, low), high.where(below, middle)
+        z = (middle[..., None] - means) / spreads
+        density = (weights / spreads * torch.exp(-(z**2) / 2)).sum(dim=2).detach() / np.sqrt(2 * np.pi)
+        return (middle + (LEVELS - (weights * torch.special.ndtr(z)).sum(dim=2)) / density.clip(min=0.02)).double()
 
-    def log_score(self, weights: torch.Tensor, means: torch.Tensor, spreads: torch.Tensor) -> torch.Tensor:
-        z = (self.scale(self.truth) - means) / spreads
-        return -torch.logsumexp(torch.log(weights / spreads + 1e-100) - z**2 / 2, dim=1)
+    def figures(self, fitted: Coefficients, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Give the estimate, the ends of its interval and the truth, as error rates or as logarithms."""
+        found = torch.cat([self.quantiles(fitted, x), self.scale(self.truth)], dim=1)
+        found = found if self.scale.regression else found.sigmoid()
+        return found[:, 1:4].mean(dim=1), found[:, 0], found[:, 4], found[:, 5]
+
+    def losses(self, fitted: Coefficients, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Give each record's absolute error and Winkler's interval score, smoothed, in typical errors."""
+        risk, low, high, truth = (part / UNITS[self.scale.regression] for part in self.figures(fitted, x))
+        error, below, above = (torch.sqrt(gap**2 + 0.01) for gap in (risk - truth, low - truth, truth - high))
+        return error, high - low + (below + above - (high - low)) / (2 * LEVELS[0])
 
 
 def statistics_of(records: pd.DataFrame, names: list[str]) -> np.ndarray:
@@ -163,17 +186,14 @@ def train(records: pd.DataFrame, setting: Setting) -> dict[str, Any]:
     minimise(first_stage, [free.on_cause, priors, log_unit], 200)
     x = current().standardise(values, torch)
     risks = Risks.of(records, free.explanations)
-    truth, typical = risks.points(risks.scale(risks.truth))[:, 0], UNITS[risks.scale.regression]
 
     def second_stage() -> torch.Tensor:
         fitted = current()
-        shares, means, spreads = risks.mixture(fitted, x)
-        error = (((shares * risks.points(means)).sum(axis=1) - truth) ** 2 / typical**2 + 0.01).sqrt()
+        error, score = risks.losses(fitted, x)
         ridge = sum(
             strength * (getattr(free, name) - STARTS.get(name, 0)).square().sum() for name, strength in RIDGES.items()
         )
-        score = weights @ (risks.log_score(shares, means, spreads) + ERROR_WEIGHT * error)
-        return score + CAUSE_WEIGHT * cross_entropy(fitted.weights(x, torch)) + ridge
+        return weights @ (score + ERROR_WEIGHT * error) + CAUSE_WEIGHT * cross_entropy(fitted.weights(x, torch)) + ridge
 
     minimise(second_stage, [sharpness, *(getattr(free, name) for name in RIDGES)], 60)
     return as_json(current(), causes, setting.margin)
@@ -206,10 +226,9 @@ def as_json(fitted: Coefficients, causes: list[str], margin: float) -> dict[str,
 
 
 def scores(plain: dict[str, Any], records: pd.DataFrame) -> pd.DataFrame:
-    """Give each record's error and log score, as the second stage counts them."""
+    """Give each record's error and interval score, as the second stage counts them."""
     fitted = Coefficients.from_json(plain)
     fitted = replace(fitted, **{n: torch.tensor(a) for n, a in vars(fitted).items() if isinstance(a, np.ndarray)})
-    risks = Risks.of(records, fitted.explanations)
-    mixture = risks.mixture(fitted, fitted.standardise(torch.tensor(statistics_of(records, fitted.statistics)), torch))
-    error = (mixture[0] * risks.points(mixture[1])).sum(axis=1) - risks.points(risks.scale(risks.truth))[:, 0]
-    return pd.DataFrame({"error": 100 * error.abs(), "log score": risks.log_score(*mixture)}, records.index)
+    x = fitted.standardise(torch.tensor(statistics_of(records, fitted.statistics)), torch)
+    error, score = Risks.of(records, fitted.explanations).losses(fitted, x)
+    return pd.DataFrame({"error": error, "score": score}, records.index)

@@ -135,15 +135,15 @@ class Reference:
         """Do the same from the outputs alone. On rows like the reference's this is right for any loss."""
         return self.around(view.outputs.predicted) if self.regression else self.calibrated(view)
 
-    def leading_features(self, view: View, count: int) -> Array:
-        """Give the few standardised features that the model responds to most, and zeros if there are fewer."""
-        order = np.arange(view.features.shape[1])
+    def leading(self, features: Array, count: int) -> Array:
+        """Give the few of a view's `features` that the model responds to most, and zeros if there are fewer."""
+        order = np.arange(features.shape[1])
         if len(order) and not self.embedding:
             # Every column's first code comes before any column's second.
             owners = self.owners[order]
             order = np.lexsort((-self.relevance[owners], order - owners.searchsorted(owners)))
-        leading = np.zeros((len(view), count), np.float32)
-        leading[:, : len(order)] = view.features[:, order[:count]]
+        leading = np.zeros((len(features), count), np.float32)
+        leading[:, : len(order)] = features[:, order[:count]]
         return leading
 
     def around(self, predicted: Array, features: Array | None = None, variance: float = 0.0) -> Predictive:

@@ -120,14 +120,13 @@ class TimeCoefficients:
     """How the drift moves from one period to the next, in units of its usual shape."""
 
     size: float  # of a typical stream
+    errors: float  # a further factor on the first term
     range: float  # the spread of the log size between streams
     jump: float  # the first step away from the reference, against a later one
     steady: float  # with `trending`, the odds of the first and the last kind of stream against the second
     trending: float
     pooling: float  # for how many terms the others together count, when a term's kind and size are learnt
     claim: float  # the drift that goes with a claimed rise of 1
-    reach: float  # the difference between two claimed rises at which one batch's labels stop speaking for the other
-    weak: float
     margin: float  # on the forecast's spread
 
 

@@ -28,7 +28,7 @@ SEGMENT_EFFECT = TermSpreads(errors=0.5, offset=0.5, slope=0.0, feature=0.0)
 
 def features_of(reference: Reference, view: View) -> Array:
     """Give the features that the drift has slopes on, in the narrow form that is saved."""
-    return reference.leading_features(view, FEATURES).clip(-FEATURE_LIMIT, FEATURE_LIMIT).astype(np.float16)
+    return reference.leading(view.features, FEATURES).clip(-FEATURE_LIMIT, FEATURE_LIMIT).astype(np.float16)
 
 
 def _calibrated(terms: Terms, reference: Reference, view: View) -> Drift:

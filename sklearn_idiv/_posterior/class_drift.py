@@ -50,6 +50,10 @@ class ClassTerms(Terms):
         counts = 1, 1, self.contrasts.shape[1], FEATURES * max(self.sloped, 1)
         return np.repeat([of.errors, of.slope, of.offset, of.feature], counts)
 
+    def grown(self, scale: float) -> Array:
+        """Let every term grow alike."""
+        return self.spreads(TermSpreads(scale, scale, scale, scale))
+
     def prediction(self, predictive: Predictive, outputs: Outputs) -> Prediction:
         """Give the log odds of each class that was not predicted or, among many, of the likeliest few."""
         right = pick(predictive.mass, outputs.predicted)[:, None]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sklearn_idiv._explain.predictive import Predictive
+from sklearn_idiv._explain.weights import TermSpreads
 from sklearn_idiv._model.outputs import Outputs
 from sklearn_idiv._stats.laplace import Likelihood
 from sklearn_idiv._typing import Array
@@ -64,6 +65,14 @@ class Drift(ABC):
 
 class Terms(ABC):
     """What the reference fixes about the drift's terms, so that theta means the same in every batch."""
+
+    @abstractmethod
+    def spreads(self, of: TermSpreads) -> Array:
+        """Give each term the spread of its kind."""
+
+    @abstractmethod
+    def grown(self, scale: float) -> Array:
+        """Give the factor on each term's spread, in a drift that is `scale` times the usual size."""
 
     @abstractmethod
     def prediction(self, predictive: Predictive, outputs: Outputs) -> Prediction:

@@ -10,6 +10,7 @@ from sklearn_idiv._explain.weights import TimeCoefficients, drift_coefficients
 from sklearn_idiv._posterior.baseline import Baseline
 from sklearn_idiv._posterior.posterior import Posterior
 from sklearn_idiv._posterior.state import Forecast, State
+from sklearn_idiv._stats.arrays import TINY
 from sklearn_idiv._stats.laplace import Normals, laplace, square_roots
 from sklearn_idiv._typing import Array
 
@@ -22,31 +23,36 @@ SHAPES = np.array([[1.0, 0.1, 0.0, 1.0], [1.0, 1.0, 0.1, 0.3], [0.3, 0.3, 1.0, 0
 STEPS = np.arange(-2.0, 4.0)
 # A trend fades over about this many periods.
 TREND_PERIODS = 7.0
+# A prior this wide keeps the estimate of a term finite where the labels say nothing of it.
+WEAK = 40.0
+# A claimed change in risk is new once it lies about this many of its own spreads from every labelled batch's claim.
+NEW_CLAIM = 1.5
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What one batch's labels say about its theta: a log likelihood of ``score @ theta - theta' information theta / 2``."""
+    """What one batch's labels say about its theta.
+
+    With d for theta less the baseline's mean, their log likelihood is ``value + score @ d - d' information d / 2``.
+    """
 
     time: float  # periods since the reference
     rise: float  # the change in risk that the batch's explanations claimed
+    value: float
     score: Array
     information: Array
     extremes: Array
 
     @classmethod
-    def of(cls, posterior: Posterior, time: float) -> Self:
-        """Expand the labels' likelihood under the calibrated outputs around its mode under a vague prior."""
-        likelihood, (mean, covariance), shape = (
-            posterior.likelihood(0),
-            posterior.vague_prior(0),
-            posterior.baseline.shape,
-        )
-        prior = Normals(mean[None], square_roots(covariance + shape @ shape.T)[None])
+    def of(cls, posterior: Posterior, time: float, prediction: int = 0) -> Self:
+        """Expand the labels' likelihood, by default under the calibrated outputs, around its mode under a vague prior."""
+        likelihood, (mean, covariance) = posterior.likelihood(prediction), posterior.vague_prior(prediction)
+        baseline, targets = posterior.baseline, posterior.labelled.targets
+        prior = Normals(mean[None], square_roots(covariance + baseline.shape @ baseline.shape.T)[None])
         mode = laplace(likelihood, prior)[0].means
-        (_, (gradient,), (information,)), targets = likelihood(mode), posterior.labelled.targets
-        score = gradient + information @ (mode[0] - posterior.baseline.mean)
-        return cls(time, posterior.state.rise, score, information, np.array([targets.min(), targets.max()], float))
+        ((value,), (gradient,), (information,)), step = likelihood(mode), mode[0] - baseline.mean
+        score, extremes = gradient + information @ step, np.array([targets.min(), targets.max()], float)
+        return cls(time, posterior.state.rise, value - (gradient + score) @ step / 2, score, information, extremes)
 
 
 def forecast(
@@ -62,14 +68,15 @@ def forecast(
     independent. Each is then a Gaussian process over time (Harvey 1989), averaged over its kind and size.
     """
     fitted = fitted or drift_coefficients(state.outputs.regression).time
-    informations = baseline.shape.T @ np.array([one.information for one in observations]) @ baseline.shape
+    shape = baseline.shape * np.r_[fitted.errors, np.ones(len(baseline.mean) - 1)]
+    informations = shape.T @ np.array([one.information for one in observations]) @ shape
     recency = np.exp(np.arange(len(observations)) / 2)
     axes = np.linalg.eigh(np.tensordot(recency, informations, 1))[1]
-    basis, informations = baseline.shape @ axes, axes.T @ informations @ axes
-    # A weak prior keeps each estimate finite, and is taken out again.
-    covariances = np.linalg.inv(informations + np.eye(len(axes)) * (fitted.weak**-2 + 1e-12 * informations))
+    basis, informations = shape @ axes, axes.T @ informations @ axes
+    # The weak prior is taken out again.
+    covariances = np.linalg.inv(informations + np.eye(len(axes)) * (WEAK**-2 + 1e-12 * informations))
     variances = np.diagonal(covariances, axis1=1, axis2=2)
-    kept = np.maximum(1 - variances / fitted.weak**2, 1e-6)
+    kept = np.maximum(1 - variances / WEAK**2, 1e-6)
     values = np.einsum("sij,sj->si", covariances, np.array([one.score for one in observations]) @ basis) / kept
     start = np.diag(np.linalg.solve(basis, np.linalg.solve(basis, baseline.covariance).T))
 
@@ -84,11 +91,12 @@ def forecast(
     weights = softmax(log_prior + evidence + fitted.pooling * (evidence.mean(axis=0) - evidence / len(axes)), axis=1)
     means = np.sum(roots[..., -1, :-1] * innovations, axis=-1)
     mean = np.sum(weights * means, axis=1)
-    variance = np.sum(weights * (spreads[..., -1] ** 2 + (means - mean[:, None]) ** 2), axis=1)
+    # This is the typical variance. The prior's mixture of scales gives the forecast its heavy tails.
+    variance = np.exp(np.sum(weights * np.log(spreads[..., -1] ** 2 + (means - mean[:, None]) ** 2), axis=1))
 
     # Labels speak only for batches whose explanations claimed much what this one's do.
-    gaps = np.abs(np.array([one.rise for one in state.hypotheses])[:, None] - np.r_[0, rises[:-1]]).min(axis=1)
-    unseen = -np.expm1(-((gaps / fitted.reach) ** 2))
+    gap = np.abs(np.r_[0, rises[:-1]] - state.rise).min()
+    unseen = float(-np.expm1(-(min(gap / (NEW_CLAIM * state.rise_spread + TINY), 10) ** 2)))
     extremes = np.concatenate([one.extremes for one in observations])
     covariance = basis * (fitted.margin**2 * variance) @ basis.T
     return Forecast(

@@ -59,11 +59,6 @@ class LabelledSample:
         """Give each row's loss."""
         return loss(self.outputs, self.targets) if len(self) else np.zeros(0)
 
-    def class_shares(self, classes: int) -> Array:
-        """Give each class's share of the weight, or zeros if there are no rows."""
-        totals = np.bincount(self.targets, self.row_weights, classes)
-        return totals / (totals.sum() or 1)
-
     def take(self, rows: Array) -> "LabelledSample":
         """Select rows by position."""
         weights = None if self.weights is None else self.weights[rows]

@@ -124,15 +124,16 @@ class Posterior:
         """The mixture before the batch's own labels. Its vague components matter only once some have come."""
         state, baseline, forecast = self.state, self.baseline, self.state.forecast
         first, own = np.eye(len(baseline.mean))[0], np.diag([one.weight for one in state.hypotheses])
-        unseen = np.ones(len(own)) if forecast is None else forecast.unseen
-        start, drift = baseline.mean if forecast is None else forecast.mean, baseline.shape @ baseline.shape.T
+        unseen = 1.0 if forecast is None else forecast.unseen
+        start = baseline.mean if forecast is None else forecast.mean
         parts = []  # of credits, prediction, mean and covariance
         for scale, share in zip(SCALES, SCALE_WEIGHTS, strict=True):
+            shape = baseline.shape * baseline.terms.grown(scale)
             for one, credits in zip(state.hypotheses, own * unseen, strict=True):
-                covariance = baseline.covariance + (scale * one.size) ** 2 * drift + one.noise**2 * np.diag(first)
+                covariance = baseline.covariance + one.size**2 * shape @ shape.T + one.noise**2 * np.diag(first)
                 parts.append((share * credits, one.prediction, start + scale * one.mean * first, covariance))
             if forecast is not None:
-                parts.append((share * (1 - unseen) @ own, 0, forecast.mean, scale**2 * forecast.covariance))
+                parts.append((share * (1 - unseen) * own.diagonal(), 0, forecast.mean, scale**2 * forecast.covariance))
         parts = [part for part in parts if part[0].sum() > VAGUE_WEIGHT**2]
         fitted, predictions = len(parts), np.array([one.prediction for one in state.hypotheses])
         for place in np.unique(predictions).tolist() if len(state.labels) else ():

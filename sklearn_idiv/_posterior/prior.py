@@ -73,7 +73,9 @@ def explain(
         noise = np.sqrt(max(variances[k] - slope @ baseline.covariance @ slope, 0)) / (slope[0] + TINY)
         size = min(sizes[k] / (np.linalg.norm(slope @ baseline.shape) + TINY), LARGEST_SIZE)
         mean = np.clip(fitted.offset[k] * sizes[k] / (slope[0] + TINY), -LARGEST_SIZE, LARGEST_SIZE)
-        numbers = map(float, (rises[k], size, mean, min(noise, LARGEST_SIZE)))
+        numbers = map(
+            float, (rises[k], np.hypot(sizes[k], np.sqrt(max(variances[k], 0))), size, mean, min(noise, LARGEST_SIZE))
+        )
         hypotheses.append(Hypothesis(explanations[k].name, float(prior[k]), place, *numbers))
     state = State(sample.outputs, sample.weights, features, predictions, hypotheses, reference.seed)
     return state, dict(zip(fitted.explanations, weights.tolist(), strict=True))

@@ -108,7 +108,7 @@ class Labels:
     @property
     def skipped(self) -> Array:
         """The rows that were asked for and stayed unlabelled."""
-        return np.setdiff1d(np.concatenate([self.rows, *(one.asked for one in self.rounds)]), self.rows)
+        return np.setdiff1d(np.concatenate([self.rows, *(one.sampled for one in self.rounds)]), self.rows)
 
     def design_weights(self, total: int) -> Array:
         """Give each labelled row the number of the batch's `total` rows that it stands for.

@@ -19,6 +19,7 @@ class Hypothesis:
     weight: float
     prediction: int  # its place among the state's
     rise: float  # the change in risk that it claims beyond the calibrated outputs'
+    spread: float  # how far the risk may stray from that
     size: float  # of the drift that is expected under it
     mean: float  # of that drift's first term
     noise: float  # a further spread of that term, from dependent rows and from what the explanation had to estimate
@@ -30,7 +31,7 @@ class Forecast:
 
     mean: Array
     covariance: Array
-    unseen: Array  # for each hypothesis, the share of its weight that no earlier batch speaks for
+    unseen: float  # the chance that something has happened which no earlier batch speaks for
     extremes: Array  # a regressor's least and greatest earlier target
     batches: int
 
@@ -61,6 +62,11 @@ class State:
     def rise(self) -> float:
         """The change in risk that the hypotheses claim together."""
         return sum(one.weight * one.rise for one in self.hypotheses)
+
+    @property
+    def rise_spread(self) -> float:
+        """How far the risk may stray from that claim."""
+        return sum(one.weight * (one.spread**2 + (one.rise - self.rise) ** 2) for one in self.hypotheses) ** 0.5
 
     def take(self, rows: Array) -> Self:
         """Select some rows of a batch that has no labels."""

@@ -41,7 +41,7 @@ class ValueTerms(Terms):
     unit: float  # the reference's typical mean absolute deviation of a target from its expected value
     centre: float  # with `width`, the targets' mean and standard deviation
     width: float
-    bounds: tuple[float, float]  # which no target passes
+    bounds: tuple[float, float]  # of the targets so far, which no expected target passes
     edges: Array  # between the bins of the expected target
     noise: Array  # of shape (bins, NODES), in units of a row's spread
     dispersion: float = 1.0  # how many labels tell as much about the spread as one would with logistic noise
@@ -71,14 +71,19 @@ class ValueTerms(Terms):
         return replace(self, edges=edges, noise=np.array(shapes, np.float32), dispersion=float(max(dispersion, 1)))
 
     def allowing(self, targets: Array) -> Self:
-        """Open each end of the range that some targets have passed."""
+        """Open each end of the range that some targets have passed, though not beyond 0 unless they passed that too."""
         low, high = self.bounds
         passed = targets.min(initial=low) < low, targets.max(initial=high) > high
-        return replace(self, bounds=(-np.inf if passed[0] else low, np.inf if passed[1] else high))
+        lowest = 0.0 if targets.min(initial=low) >= 0 else -np.inf
+        return replace(self, bounds=(lowest if passed[0] else low, np.inf if passed[1] else high))
 
     def spreads(self, of: TermSpreads) -> Array:
         """Give each term the spread of its kind."""
         return np.repeat([of.errors, of.offset, of.slope, of.feature, of.scale], [1, 2, 1, FEATURES, 2 + FEATURES])
+
+    def grown(self, scale: float) -> Array:
+        """Let the moves grow with the square of the scale: a small drift changes the spread, and a large one the level."""
+        return self.spreads(TermSpreads(scale, scale**2, scale**2, scale**2, scale))
 
     def prediction(self, predictive: Predictive, outputs: Outputs) -> Prediction:
         """Give each row's expected error and its spread."""
@@ -174,7 +179,10 @@ class ValueDrift(Drift):
     def _targets(self, errors: Array) -> Array:
         targets = np.multiply(errors, self.terms.unit, dtype=float)
         targets += self.anchor
-        return targets.clip(*self.terms.bounds, out=targets)
+        # Targets that were never negative stay so, as logarithms need. Any other cut would lower the errors, since the
+        # noise was learnt from targets within the bounds already.
+        low = self.terms.bounds[0]
+        return np.maximum(targets, low / 2, out=targets) if low >= 0 else targets
 
     @cached_property
     def _bins(self) -> Array:
@@ -194,7 +202,7 @@ class ValueDrift(Drift):
         location, scale = self.moved(theta[None].astype(np.float32))
         nodes = np.array([stratum_means(noise, STRATA, np.diff(LEVELS)) for noise in self.terms.noise])
         support = self._targets(location + scale * nodes.T[:, self._bins])
-        return Predictive(support.T, np.diff(STRATA)[None], self.terms.bounds)
+        return Predictive(support.T, np.diff(STRATA)[None])
 
     def row_errors(self) -> Array:
         """Give about each row's expected absolute error, in units."""

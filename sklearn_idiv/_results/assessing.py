@@ -126,6 +126,7 @@ def _diagnosis(
         error_bound=error_bound(rv, losses.largest, settings.confidence),
         drivers=_rank_columns(comparison, settings) if settings.columns else {},
         column_changes=context.column_changes,
+        reference_shares=None if reference.regression else reference.counts / reference.counts.sum(),
         outputs_only=not whole.sample.features.shape[1],
         importance=importance,
     )

@@ -403,7 +403,7 @@ class Assessment(Record):
 
     def _summary(self) -> Summary:
         reference, forecast = self._baseline.sample, self._state.forecast
-        before = reference.class_shares(len(self.class_shares)).tolist() if self.class_shares else []
+        before = [] if self._diagnosis.reference_shares is None else self._diagnosis.reference_shares.tolist()
         numbers = {name: getattr(self, name) for name in NUMBERS}
         return Summary(
             **{name: getattr(self, name) for name in SUMMARISED},

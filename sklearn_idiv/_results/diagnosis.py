@@ -25,6 +25,7 @@ class Diagnosis:
     error_bound: float
     drivers: Drivers | None  # None if a result was saved without them
     column_changes: Changes
+    reference_shares: Array | None  # of the classes
     outputs_only: bool  # whether there were no features to read
     importance: Importance | Array | float | None  # of the reference's rows; None in a monitor's history
 

@@ -27,13 +27,13 @@ SCHEMA = {
     # A batch's
     "State": ("outputs", "weights", "features", "predictions", "hypotheses", "seed", "labels", "waiting", "forecast"),
     "Prediction": ("values", "candidates", "novel"),
-    "Hypothesis": ("name", "weight", "prediction", "rise", "size", "mean", "noise"),
+    "Hypothesis": ("name", "weight", "prediction", "rise", "spread", "size", "mean", "noise"),
     "Labels": ("rows", "values", "rounds"),
     "SamplingDesign": ("order", "sizes", "rows"),
     "Forecast": ("mean", "covariance", "unseen", "extremes", "batches"),
     "Diagnosis": (
         *("weights", "moved", "doubts", "blind", "p_value", "uncovered", "i_divergence", "error_bound", "drivers"),
-        *("column_changes", "outputs_only", "importance"),
+        *("column_changes", "reference_shares", "outputs_only", "importance"),
     ),
     "Doubt": ("text", "labels"),
     "Importance": ("source", "by_class", "function", "trained", "held_out"),

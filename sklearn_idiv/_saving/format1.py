@@ -1,5 +1,6 @@
 """Bringing states that were saved in format 1 to format 2."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,27 +9,27 @@ from sklearn_idiv._inputs.profile import Profile
 from sklearn_idiv._inputs.rows import is_torch
 from sklearn_idiv._inputs.schema import Schema
 from sklearn_idiv._pickled import load_module
-from sklearn_idiv._saving.format import State, pack
+from sklearn_idiv._saving.format import Packed, pack
 from sklearn_idiv._typing import Array
 
 
-def modules_from_format_1(state: State) -> State:
+def modules(state: Packed) -> Packed:
     """Open the torch modules, which format 1 kept apart as bytes."""
     modules = {name: load_module(packed) for name, packed in state.pop("_packed_modules").items()}
     return state | modules
 
 
-def logged_from_format_1(state: State, parameters: list[str]) -> State:
+def logged(state: Packed, parameters: list[str]) -> Packed:
     """Add a precomputed model's new parameters, with the defaults under which its rows are outputs alone."""
     return state | dict.fromkeys(parameters) | ({"_positions": None} if "n_outputs_" in state else {})
 
 
-def torch_from_format_1(state: State) -> State:
+def torch_adapter(state: Packed) -> Packed:
     """Keep a fitted module's rows as they were read then: one input, and bytes as floats."""
     return state | {"_reading": {"inputs": 1, "keeps_bytes": False}} if "layout_" in state else state
 
 
-def estimator_from_format_1(state: State) -> State:
+def estimator(state: Packed) -> Packed:
     """Add the groups and fingerprints, which format 1 did not keep, and describe the columns from the features."""
     if "_scorers" not in state:
         return state
@@ -70,7 +71,7 @@ def _misread(model: Any) -> bool:
     )
 
 
-def _profile(recipe: State, features: Array, width: int) -> State:
+def _profile(recipe: Packed, features: Array, width: int) -> Packed:
     table = np.full((len(features), width), None, dtype=object)
     for position, levels, cells in zip(recipe["positions"], recipe["levels"], features.T, strict=True):
         # Rare levels shared one code. Each such row becomes a level that was seen once.
@@ -88,7 +89,7 @@ def _profile(recipe: State, features: Array, width: int) -> State:
     return pack(profile)
 
 
-def assessment_from_format_1(state: State) -> State:
+def assessment(state: Packed) -> Packed:
     """Give the whole weight to the shift that was named. Format 1 kept neither the reference nor any labels."""
     state = dict(state)
     regression, weights = state["_loss"]["classes"] is None, state.pop("weights")
@@ -116,3 +117,19 @@ def assessment_from_format_1(state: State) -> State:
         "_reference_rows": len(weights),
         "_earlier": 0,
     }
+
+
+def discrepancy_estimator(state: Packed) -> Packed:
+    """Add the parameter `metrics`."""
+    return state | {"metrics": "auto"} | ({"_watched": None} if "_reference" in state else {})
+
+
+STEPS: dict[str, Any] = {
+    "SharingEstimator": modules,
+    "TorchAdapter": torch_adapter,
+    "PrecomputedClassifier": partial(logged, parameters=["columns", "threshold"]),
+    "PrecomputedRegressor": partial(logged, parameters=["column"]),
+    "ReferenceEstimator": estimator,
+    "DiscrepancyEstimator": discrepancy_estimator,
+    "Assessment": assessment,
+}

@@ -40,19 +40,19 @@ def self_weighting(rows: Array, weights: Array | None, along: Array, most: int, 
     """Keep at most `most` of the `rows`, which without weights are distributed as all of them are with weights.
 
     It is a systematic sample in the order of `along`, with chances in proportion to the weights. `weights` and `along`
-    are indexed by `rows`. With no weights, or equal ones, it is a plain random sample.
+    are indexed by `rows`. With no weights, or equal ones, it is a plain random sample, and only that reads the seed.
     """
     if weights is None or not np.ptp(weights[rows]):
         return draw(rows, most, seed)
-    rng = np.random.default_rng(seed)
-    rows = rng.permutation(rows[weights[rows] > 0])
+    rows = rows[weights[rows] > 0]
+    rows = rows[np.argsort(GOLDEN * np.arange(len(rows)) % 1)]  # so that ties do not follow any pattern in the rows
     rows, ordered = rows[np.argsort(along[rows], kind="stable")], np.sort(weights[rows])
     # For each weight as a cap: the total of the capped weights. Rows at the cap or above it are certain.
     capped = np.cumsum(ordered) + ordered * np.arange(len(rows))[::-1]
     total = (1 - SHORTFALL) * capped[-1]
     count = min(max(round(total / np.interp(total, capped, ordered)), LEAST_SAMPLED), len(rows), most)
     ends = np.cumsum(inclusion_probabilities(weights[rows], count))
-    return np.unique(rows[ends.searchsorted(np.arange(count) + rng.random()).clip(max=len(rows) - 1)])
+    return np.unique(rows[ends.searchsorted(np.arange(count) + 1 / 2).clip(max=len(rows) - 1)])
 
 
 def information_weights(weights: Array, squared_residuals: Array | float = 1.0) -> Array:

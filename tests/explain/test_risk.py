@@ -63,13 +63,8 @@ def test_faults_are_measured_and_traced(fault, regression):
     X = FAULTS[fault](X)
     result = idiv.assess(X)
     assert (next(iter(result.explanations)), result.shift, next(iter(result.drivers))) == ("fault", "unfamiliar", "age")
-    # A bad join moves no column's distribution, so for a classifier a harmless shift keeps a little weight.
-    assert result.verdict in (
-        ("degraded", "uncertain") if (fault, regression) == ("bad_join", False) else ("degraded",)
-    )
-    truth = np.abs(idiv.predict(X) - y).mean()
-    assert result.risk == pytest.approx(truth, rel=0.2 if result.verdict == "degraded" else 0.3)
-    assert result.verdict == "degraded" or result.interval[0] < truth < result.interval[1]
+    assert result.verdict == "degraded"
+    assert result.risk == pytest.approx(np.abs(idiv.predict(X) - y).mean(), rel=0.2)
 
 
 def test_a_class_mix_under_unfamiliar_inputs_is_read_from_the_clusters():
@@ -98,7 +93,7 @@ def test_digits_under_growing_noise():
         rise = error(idiv, noisy, labels) - idiv.reference_risk_
         assert rise < 0.1 or found[-1] >= rise / 2
     assert found[0] < 0.03
-    assert np.all(np.diff(found) > -0.04)
+    assert np.all(np.diff(found) > -0.01)
     assert idiv.discrepancy(batch + 1e6 * np.eye(65)[64]) == pytest.approx(found[0], abs=0.03)
 
 
@@ -247,7 +242,7 @@ def test_a_thousand_classes_with_one_row_each():
         batch = logged(y, strength)
         result = idiv.assess(batch)
         assert_sound(result)
-        assert result.interval[0] <= np.mean(batch.argmax(1) != y) + 0.1
+        assert result.interval[0] <= np.mean(batch.argmax(1) != y) + 0.06
         assert (result.verdict == "degraded") == (strength == 0)
 
 

@@ -50,16 +50,18 @@ def test_the_false_alarm_rate_holds_right_at_the_limit(metric):
     idiv = DiscrepancyEstimator(model, metrics=metric, random_state=0).fit(*rare(3000, 1, 0.2))
     y = y ^ (np.random.default_rng(0).random(len(y)) < 0.04)
     if metric:
-        idiv.set_params(metrics={"recall": idiv._watches()[0].reference - metrics.recall_score(y, idiv.predict(X))})
+        idiv.set_params(
+            metrics={"recall": idiv._limits().metrics[0].reference - metrics.recall_score(y, idiv.predict(X))}
+        )
     result, rng = (
         idiv.set_params(tolerance=error(idiv, X, y) - idiv.reference_risk_).assess(X),
         np.random.default_rng(1),
     )
-    known, evidence = result._knowledge, []
+    posterior, evidence = result._judge().draws.posterior, []
     for _ in range(250):
         rows = rng.choice(len(y), 100, replace=False)
-        labels = known.labels.added(rows, y[rows], None, len(y))
-        evidence.append(label_evidence(replace(known, labels=labels), result._rules, idiv._learnt())[-1])
+        state = replace(posterior.state, labels=posterior.state.labels.added(rows, y[rows], None, len(y)))
+        evidence.append(label_evidence(replace(posterior, state=state), result._limits, idiv._learnt().losses)[-1])
     rang = [first_crossing(np.array(evidence)[rng.integers(250, size=20)], 100) is not None for _ in range(400)]
     assert 0 < np.mean(rang) <= 20 / 100
 

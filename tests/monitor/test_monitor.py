@@ -156,7 +156,7 @@ def test_a_saved_monitor_goes_on_and_a_batch_may_be_added_twice(three, tmp_path)
         one.add(3, week(3)[0])
     assert all(one.series.to_dict() == monitor.series.to_dict() for one in loaded)
     assert (len(monitor), monitor[1].n_labels, len(monitor.series.alarms)) == (4, 50, 1)
-    assert b"sklearn_idiv._monitor.ledger" not in path.read_bytes()
+    assert b"sklearn_idiv._monitor" not in path.read_bytes()
     assert b"0-399" not in path.read_bytes()
 
 

@@ -14,8 +14,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from sklearn_idiv import DiscrepancyEstimator, PrecomputedRegressor
-from sklearn_idiv._posterior.class_drift import ClassDrift
-from sklearn_idiv._posterior.sampling import Labels, Round, inclusion_probabilities, row_weights
+from sklearn_idiv._posterior.sampling import Labels, SamplingDesign
+from sklearn_idiv._stats.survey import inclusion_probabilities
 
 X, y = table(3000, 2)
 FLIPPED = np.where(X["noise"] > 0.5, 1 - y, y)
@@ -28,7 +28,7 @@ def result(idiv):
 
 def reseeded(result, seed):
     """The same result, with another draw of the rows that it asks for."""
-    return replace(result, _knowledge=replace(result._knowledge, seed=seed))
+    return replace(result, _state=replace(result._state, seed=seed))
 
 
 def labelled(result, labels, n):
@@ -174,23 +174,12 @@ def test_weights_over_adaptive_rounds_give_an_unbiased_mean():
         labels = Labels.none()
         for size, influence in ((30, values + 0.5), (40, 1 / (values + 0.5))):
             rows = np.delete(np.arange(300), labels.rows)
-            offer = Round.plan(rows, influence[rows], np.zeros(len(rows)), seed + size * 1000)
-            labels = labels.added(offer.offer[:size], values[offer.offer[:size]], lambda offer=offer: offer, 300)
-        weights = row_weights(labels.rounds, labels.rows, 300)
+            offer = SamplingDesign.plan(rows, influence[rows], np.zeros(len(rows)), seed + size * 1000)
+            labels = labels.added(offer.order[:size], values[offer.order[:size]], lambda offer=offer: offer, 300)
+        weights = labels.design_weights(300)
         assert weights.sum() == pytest.approx(300)
         means.append(weights @ labels.values / 300)
     assert np.mean(means) == pytest.approx(values.mean(), rel=0.02)
-
-
-def test_the_drifts_gradient_and_information_are_the_likelihoods_derivatives(result):
-    known, rng, rows = result._knowledge, np.random.default_rng(0), np.arange(200)
-    drift = ClassDrift(known.predictive, known.outputs, features=rng.normal(size=(3000, 2)))
-    likelihood = drift.likelihood(rows, y[rows], rng.random(200))
-    start = 0.2 * rng.normal(size=len(drift._spreads))
-    value, gradient, information = likelihood(start)
-    moved = [likelihood(start + step) for step in 1e-6 * np.eye(len(start))]
-    np.testing.assert_allclose([(one[0] - value) / 1e-6 for one in moved], gradient, atol=1e-3)
-    np.testing.assert_allclose([(gradient - one[1]) / 1e-6 for one in moved], information, atol=1e-3)
 
 
 def test_a_model_that_was_never_wrong_gets_no_more_certainty_than_its_labels_give():

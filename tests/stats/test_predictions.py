@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from sklearn_idiv._stats.arrays import softmax
-from sklearn_idiv._stats.calibration import ClassCalibration, discriminant_slope
+from sklearn_idiv._stats.calibration import ClassCalibration
 from sklearn_idiv._stats.label_shift import fit_shares, reweight, shares_from_means
 from sklearn_idiv._stats.memorisation import rough_part, score_z, shrinkage_z
 from sklearn_idiv._stats.residuals import MASS, NORMAL_NODES, ResidualModel, stratum_means
@@ -93,16 +93,3 @@ def test_signs_of_memorisation(rng):
     assert shrinkage_z(noise, other / 2) == pytest.approx(
         stats.ttest_ind(abs(noise), abs(other) / 2, equal_var=False).statistic[0], rel=1e-3
     )
-
-
-def test_the_discriminant_slope_is_the_calibrating_one_at_any_class_share(rng):
-    def measured(share):
-        targets = (rng.random(4000) < share).astype(int)
-        scores = 0.5 * rng.normal(3 * targets, np.sqrt(3))  # half of the true log odds, up to an offset
-        return discriminant_slope(np.c_[np.zeros(4000), scores], targets)
-
-    for share in (0.5, 0.03):
-        slopes, variances = np.array([measured(share) for _ in range(200)]).T
-        assert slopes.mean() == pytest.approx(2, rel=0.02)
-        assert 0.5 < slopes.var() / variances.mean() < 3
-    assert discriminant_slope(np.ones((5, 2)), np.zeros(5, int))[1] == np.inf

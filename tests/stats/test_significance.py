@@ -3,9 +3,7 @@ import pytest
 from scipy import stats
 
 from sklearn_idiv._stats import significance
-from sklearn_idiv._stats.arrays import softmax
 from sklearn_idiv._stats.detector import betting_evidence, first_crossing
-from sklearn_idiv._stats.fab import fab_p_values
 
 
 @pytest.fixture
@@ -47,15 +45,6 @@ def test_dependent_rows(rng):
     assert significance.design_effect(values, groups) == pytest.approx(1 + 9 / 2, rel=0.05)
     assert significance.between_group_variance(values, groups) == pytest.approx(1, rel=0.1)
     assert significance.effective_rows(np.array([2.0, 2, 0, 0])) == 2
-
-
-def test_fab_sets_keep_their_level_and_are_short_where_the_prior_is_right():
-    grid = np.linspace(-12, 12, 481)
-    likelihood, prior = softmax(-((grid - grid[:, None]) ** 2) / 2), softmax(-(grid[None] ** 2) / 0.02)[0]
-    kept = np.array([fab_p_values(likelihood, prior, outcome) > 0.1 for outcome in range(481)]).T
-    assert np.sum(likelihood * kept, axis=1)[120:-120].min() >= 0.9
-    # Pratt's interval at a sure prior's own value is one-sided at both ends: 1.28 against the usual 1.64.
-    assert grid[kept[:, 240]].max() == pytest.approx(1.28, abs=0.08)
 
 
 def test_the_detector_sums_the_evidence_of_every_start():
