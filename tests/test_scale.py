@@ -44,7 +44,12 @@ def test_neither_the_work_nor_the_result_grows_with_the_reference(large):
     )
     # One byte for each further row would be more than this.
     assert max(kept - kept_small, peak - peak_small) < 170_000
-    assert len(pickle.dumps(result)) < 1.02 * len(pickle.dumps(result_small))
+    # How many explanations get a prediction of their own depends on the batch.
+    saved, saved_small = (
+        len(pickle.dumps(one)) - sum(part.values.nbytes for part in one._state.predictions[1:])
+        for one in (result, result_small)
+    )
+    assert saved < 1.02 * saved_small
 
 
 def test_a_result_does_not_keep_the_batchs_columns():

@@ -10,7 +10,7 @@ Both write to sklearn_idiv/_explain/coefficients.json. After "spreads", run `fit
 import argparse
 import sys
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "yardstick"))
 import numpy as np
 from catalogue import TASKS
 from grade import fitted
-from grade_labels import losses, natural, periods
+from grade_labels import natural, periods
 from joblib import Parallel, delayed
 from key import from_task
 from scipy.optimize import minimize
@@ -27,6 +27,7 @@ from scipy.special import logsumexp
 from storage import update
 from suite import Batch, Case
 from tasks import R
+from training import move_size
 
 from sklearn_idiv import Monitor
 from sklearn_idiv._explain.weights import SCALE_WEIGHTS, SCALES, TermSpreads, TimeCoefficients, drift_coefficients
@@ -38,9 +39,10 @@ FAMILIES = {False: "classifier/drift", True: "regressor/drift"}
 # would otherwise decide alone.
 GAIN = 5.0
 # Where the searches start, and how strongly they are held there.
-SPREADS, TIME, RIDGE = (1.5, 1.0, 0.5, 0.3), TimeCoefficients(0.03, 1.5, 1.5, 2.5, 0.5, 2.5, 3.0, 0.2, 1.0), 0.005
-# With a smaller margin, a forecast's 90% interval would be narrower than that of the normal which it was learnt as.
-LEAST_MARGIN = 0.85
+SPREADS, TIME, RIDGE = (1.5, 1.0, 0.5, 0.3), TimeCoefficients(0.03, 1.5, 1.5, 2.5, 0.5, 2.5, 3.0), 0.005
+# A regressor's moves together, against its first term. Natural shifts alone would ask for more, but a batch with no
+# shift has no move, and its interval must reach below the reference's risk.
+MOVE = 3.5
 # Hypotheses with less weight hardly change a batch's likelihood.
 LEAST_WEIGHT = 0.03
 
@@ -122,15 +124,12 @@ def stream(case: Case, batches: list[Batch]) -> list[Period]:
 
 
 def streams(task: Any, seed: int) -> list[Period]:
-    """Give a task's real series, a batch with no shift after another, and the same with a fault between them."""
+    """Give a task's real series, and a batch with no shift after another."""
     case = from_task(task, seed)[0][0]
-    first, second = (batch for batch in case.batches if batch.kind == "same")
-    faults = [batch for batch in case.batches if batch.kind in ("corrupted", "fault")]
-    fault = max(faults, key=lambda batch: losses(case, batch.X, batch.y).mean())
-    return stream(case, periods(task, case)) + stream(case, [first, second]) + stream(case, [first, fault, second])[1:]
+    return stream(case, periods(task, case)) + stream(case, [batch for batch in case.batches if batch.kind == "same"])
 
 
-def maximise(tasks: list[list[Any]], start: Sequence[float], least_last: float = 0.01) -> list[float]:
+def maximise(tasks: list[list[Any]], start: Sequence[float]) -> list[float]:
     """Find the numbers under which the batches' labels are likeliest. Every task counts once."""
 
     def log_likelihoods(logs: np.ndarray) -> list[np.ndarray]:
@@ -142,11 +141,19 @@ def maximise(tasks: list[list[Any]], start: Sequence[float], least_last: float =
         pairs = zip(log_likelihoods(logs), first, strict=True)
         return RIDGE * logs @ logs - np.mean([np.arcsinh((found - before) / GAIN).mean() for found, before in pairs])
 
-    bounds = [(None, None)] * (len(start) - 1) + [(np.log(least_last / start[-1]), None)]
-    best = minimize(
-        objective, np.zeros(len(start)), method="L-BFGS-B", bounds=bounds, options={"maxiter": 10, "eps": 1e-2}
-    )
+    best = minimize(objective, np.zeros(len(start)), method="L-BFGS-B", options={"maxiter": 10, "eps": 1e-2})
     return (start * np.exp(best.x)).round(3).tolist()
+
+
+def fit_spreads(tasks: list[list[Shifted]], regression: bool) -> TermSpreads:
+    """The first term's spread is the unit of the others'. Of a regressor's moves, only the proportions are kept."""
+    found = TermSpreads(1.0, *maximise(tasks, SPREADS[: 3 + regression]))
+    if not regression:
+        return found
+    factor = MOVE / move_size(found)
+    return replace(
+        found, **{name: round(factor * getattr(found, name), 3) for name in ("offset", "slope", "feature", "scale")}
+    )
 
 
 # For each part of the coefficients: the tasks that it is fitted on, what is gathered from each, and the fit.
@@ -154,12 +161,12 @@ PARTS: dict[str, tuple[list[Any], Callable[..., Any], Callable[..., Any]]] = {
     "spreads": (
         TASKS,
         shifted,
-        lambda tasks, regression: TermSpreads(1.0, *maximise(tasks, SPREADS[: 3 + regression])),
+        fit_spreads,
     ),
     "time": (
         [task for task in TASKS if task.axis == "time"],
         streams,
-        lambda tasks, _: TimeCoefficients(*maximise(tasks, astuple(TIME), LEAST_MARGIN)),
+        lambda tasks, _: TimeCoefficients(*maximise(tasks, astuple(TIME))),
     ),
 }
 

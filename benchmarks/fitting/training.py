@@ -21,6 +21,7 @@ from sklearn_idiv._explain.weights import (
     SCALES,
     Coefficients,
     RiskScale,
+    TermSpreads,
     drift_coefficients,
 )
 from sklearn_idiv._posterior.drift import FEATURES
@@ -37,6 +38,11 @@ LEVELS = torch.tensor([0.05, 1 / 3, 1 / 2, 2 / 3, 0.95]).double()
 BISECTIONS = 12
 # The middles of the thirds of the distribution of a regressor's move, against its root mean square.
 MOVES = torch.tensor([0.55, 0.9, 1.4]).double()
+
+
+def move_size(terms: TermSpreads) -> float:
+    """Give the root mean square of a regressor's moves together."""
+    return float(np.sqrt(2 * terms.offset**2 + terms.slope**2 + FEATURES * terms.feature**2))
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,7 @@ class Risks:
         spreads = (sizes**2 + (self.scale.slope(self.risks) * self.errors)[..., None] ** 2).sqrt()
         if self.scale.regression:
             # A move of the targets to either side raises the risk, the more so the less of the risk is a bias already.
-            terms = drift_coefficients(True).spreads
-            move = np.sqrt(2 * terms.offset**2 + terms.slope**2 + FEATURES * terms.feature**2) / terms.errors
+            move = move_size(drift_coefficients(True).spreads)
             moves = (
                 move * sizes * torch.tensor(SCALES) * (self.scale.reference_risk / self.risks).clip(max=1)[..., None]
             )[..., None] * MOVES

@@ -30,12 +30,15 @@ class Source:
     design_effect: float
     seed: int
     mixed: bool
+    bounds: tuple[float, float] | None = None  # of the whole reference's targets, if these rows are a part of it
 
     @cached_property
     def reference(self) -> Reference:
         """What is learnt from the rows."""
         with one_blas_thread:
-            return Reference(self.sample, self.categorical, self.design_effect, self.seed, mixed=self.mixed)
+            return Reference(
+                self.sample, self.categorical, self.design_effect, self.seed, mixed=self.mixed, bounds=self.bounds
+            )
 
     @cached_property
     def digest(self) -> str:

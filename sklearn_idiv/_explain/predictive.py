@@ -41,6 +41,14 @@ class Predictive:
         mass[np.arange(len(mass)), predicted] -= chance * (proba.shape[1] > 1) / others
         return cls(np.arange(proba.shape[1])[None], mass, novel=novel)
 
+    def without(self, classes: Array) -> Self:
+        """Rule out the classes at these positions."""
+        if not len(classes):
+            return self
+        mass = self.mass + np.finfo(self.mass.dtype).tiny
+        mass[:, classes] = 0
+        return replace(self, mass=mass / mass.sum(axis=1, keepdims=True))
+
     def take(self, rows: slice) -> Self:
         """Select rows by position."""
         support, mass = (table if len(table) == 1 else table[rows] for table in (self.support, self.mass))

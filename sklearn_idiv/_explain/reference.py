@@ -42,7 +42,16 @@ class Reference:
     reads; and `view`, those among them that are compared with a batch.
     """
 
-    def __init__(self, sample: Sample, categorical: Array, design_effect: float, seed: int, *, mixed: bool) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        categorical: Array,
+        design_effect: float,
+        seed: int,
+        *,
+        mixed: bool,
+        bounds: tuple[float, float] | None = None,
+    ) -> None:
         """Learn from `sample`. `mixed` says that its features are already mixtures of many others."""
         self.sample, self.seed, self.categorical, self.regression = sample, seed, categorical, sample.outputs.regression
         width, everything = sample.outputs.scores.shape[1], np.arange(len(sample))
@@ -71,7 +80,7 @@ class Reference:
                 ResidualModel.learn(fair.outputs.predicted, fair.sample.targets, features)
                 for features in (fair.features, fair.features[:, :0])
             )
-            self.bounds = float(sample.targets.min()), float(sample.targets.max())
+            self.bounds = bounds or (float(sample.targets.min()), float(sample.targets.max()))
 
     def _learn_features(self, values: Array, outputs: Array, *, mixed: bool) -> None:
         self.histograms = Histograms.learn(values, self.categorical)
@@ -163,6 +172,11 @@ class Reference:
         """The class shares that the calibrated probabilities imply."""
         shares = column_means(self.view.proba)
         return shares / shares.sum()
+
+    @cached_property
+    def absent(self) -> Array:
+        """The positions of the classes that have no row."""
+        return np.zeros(0, np.intp) if self.regression else np.flatnonzero(self.counts == 0)
 
     @cached_property
     def columns(self) -> Array:

@@ -126,8 +126,6 @@ class TimeCoefficients:
     steady: float  # with `trending`, the odds of the first and the last kind of stream against the second
     trending: float
     pooling: float  # for how many terms the others together count, when a term's kind and size are learnt
-    claim: float  # the drift that goes with a claimed rise of 1
-    margin: float  # on the forecast's spread
 
 
 @dataclass(frozen=True)

@@ -76,24 +76,24 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
     return twin.set_params(**dict.fromkeys(open_seeds, seed)) if open_seeds else twin
 
 
-def _weight_parameter(estimator: Any) -> str | None:
-    """Name the argument of `fit` through which a model takes row weights, if it does."""
+def _weight_parameters(estimator: Any) -> list[str]:
+    """Name the arguments of `fit` through which a model, and any steps ahead of it, take row weights."""
     if get_config()["enable_metadata_routing"] and isinstance(get_routing_for_object(estimator), MetadataRouter):
-        return "sample_weight"  # scikit-learn routes them as its parts request, or asks the user for a request
+        return ["sample_weight"]  # scikit-learn routes them as its parts request, or asks the user for a request
     if isinstance(estimator, Pipeline):
-        name, final = estimator.steps[-1]
-        return (inner := _weight_parameter(final)) and f"{name}__{inner}"
+        steps = ((name, step) for name, step in estimator.steps if hasattr(step, "fit"))
+        return [f"{name}__{inner}" for name, step in steps for inner in _weight_parameters(step)]
     if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search hands its arguments on
-        return _weight_parameter(estimator.estimator)
-    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+        return _weight_parameters(estimator.estimator)
+    return ["sample_weight"] * has_fit_parameter(estimator, "sample_weight")
 
 
 def warn_if_unweighted(estimator: Any) -> None:
     """Say so if a model that is about to be trained cannot take row weights."""
-    if _weight_parameter(estimator) is None:
+    if not _weight_parameters(final := unwrap(estimator)[1]):
         warnings.warn(
-            f"{type(unwrap(estimator)[1]).__name__}.fit takes no sample_weight, so the model is trained without the "
-            "weights. Every figure still uses them.",
+            f"{type(final).__name__}.fit takes no sample_weight, so the model is trained without the weights. Every "
+            "figure still uses them.",
             stacklevel=2,
         )
 
@@ -110,8 +110,7 @@ def train(estimator: Any, X: Rows, y: Array, groups: Array | None, weights: Arra
     if get_config()["enable_metadata_routing"]:
         owners = [""] * bool(owners)
     parameters = {f"{owner}groups": groups for owner in owners}
-    if weights is not None and (name := _weight_parameter(estimator)):
-        parameters[name] = weights
+    parameters |= {} if weights is None else dict.fromkeys(_weight_parameters(estimator), weights)
     return clone(estimator).fit(X, y, **parameters)
 
 

@@ -29,9 +29,11 @@ def default_classifier(X: Rows, *, keep_words: bool) -> Any:
     if get_config()["enable_metadata_routing"]:
         for _, step in pipeline.steps:
             if has_fit_parameter(step, "sample_weight"):
-                step.set_fit_request(sample_weight=step is pipeline[-1])
+                step.set_fit_request(sample_weight=True)
         for _, part, _ in getattr(pipeline[0], "transformers", ())[:1]:
-            part[-1].set_fit_request(sample_weight=False)  # the numbers' scaler
+            part[-1].set_fit_request(
+                sample_weight=False
+            )  # the scaler inside a ColumnTransformer, which gets none without routing either
     return pipeline
 
 

@@ -19,9 +19,9 @@ from sklearn_idiv._stats.laplace import Normals, laplace, square_roots
 from sklearn_idiv._stats.significance import effective_rows
 from sklearn_idiv._typing import Array
 
-# The prior of theta on the reference. The outputs are calibrated there already, so it says little but that the
-# features' slopes are small.
-ON_REFERENCE = TermSpreads(errors=1.0, offset=1.0, slope=0.3, feature=0.05, scale=0.05)
+# The prior of theta on the reference. The outputs are calibrated there already, which leaves little to the
+# errors and to the features' slopes.
+ON_REFERENCE = TermSpreads(errors=0.2, offset=1.0, slope=0.3, feature=0.05, scale=0.05)
 # One segment's errors are often half or twice the whole reference's.
 SEGMENT_EFFECT = TermSpreads(errors=0.5, offset=0.5, slope=0.0, feature=0.0)
 
@@ -34,7 +34,9 @@ def features_of(reference: Reference, view: View) -> Array:
 def _calibrated(terms: Terms, reference: Reference, view: View) -> Drift:
     """Give the drift of some of the reference's rows from their calibrated outputs."""
     return terms.drift(
-        terms.prediction(reference.calibrated(view), view.outputs), view.outputs, features_of(reference, view)
+        terms.prediction(reference.calibrated(view).without(reference.absent), view.outputs),
+        view.outputs,
+        features_of(reference, view),
     )
 
 

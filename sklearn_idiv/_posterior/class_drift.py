@@ -24,7 +24,7 @@ SLOPED_CLASSES = 3
 LARGEST_LOG_ODDS = 60.0
 # A prior that leaves the risk to the labels. With this spread around even odds, n labels without an error bound the
 # error rate about as Clopper and Pearson's interval does.
-VAGUE = TermSpreads(errors=2.5, offset=1.0, slope=0.4, feature=0.1)
+VAGUE = TermSpreads(errors=2.5, offset=0.5, slope=0.4, feature=0.1)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _likeliest(proba: Array, predicted: Array) -> tuple[Array, Array]:
     rest += np.finfo(np.float32).tiny
     rest[rows, top] = rest[rows[:, 0], predicted] = 0
     totals = np.cumsum(rest, axis=1, out=rest)
-    drawn = np.argmax(totals > totals[:, -1:] * (GOLDEN * (1 + np.log(totals[:, -1:])) % 0.999), axis=1)
+    drawn = np.argmax(totals > totals[:, -1:] * (GOLDEN * (1 + rows) % 0.999), axis=1)
     return np.c_[top, drawn].astype(np.min_scalar_type(proba.shape[1])), np.c_[mass, totals[:, -1]]
 
 
@@ -167,6 +167,25 @@ class ClassDrift(Drift):
         odds, risk = np.exp(self.log_odds), np.average(self.row_errors(), weights=weights)
         slopes = odds / (1 + odds.sum(axis=0)) ** 2 * (weights / weights.sum())
         return np.tensordot(self.design, slopes) / (risk * (1 - risk) + TINY)
+
+    def centring(self, covariances: Array) -> Array:
+        """Offset the errors that noise in the rows' log odds adds, since a small chance is convex in its log odds.
+
+        To second order that is half of ``trace(curvature @ covariance)``. It is damped as in MacKay (1992).
+        """
+        variances = np.tensordot(covariances, self._curvature)
+        return -variances / 2 / np.sqrt(1 + np.pi / 8 * np.abs(variances))
+
+    @cached_property
+    def _curvature(self) -> Array:
+        """The second derivative of the error rate by theta, over its first derivative by the first term."""
+        odds = np.exp(self.log_odds, dtype=float)
+        wrong, shares = self.row_errors(), odds / odds.sum(axis=0)
+        weights = wrong * (1 - wrong) / (wrong @ (1 - wrong) + TINY)
+        # What moves all rows alike moves the risk to either side, and is no noise.
+        design = self.design - np.tensordot(self.design, shares * weights)[:, None, None]
+        flat, means = design.reshape(len(design), -1), np.sum(design * shares, axis=1)
+        return flat * (shares * weights).ravel() @ flat.T - means * (2 * wrong * weights) @ means.T
 
     def vague_prior(self) -> tuple[float, Array]:
         """Centre the prior on an error rate of about a half."""

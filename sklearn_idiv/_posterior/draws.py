@@ -22,7 +22,10 @@ DRAWS = 256
 # A larger batch is simulated on about this many of its rows, and "rows like these" always on this many.
 BATCH_ROWS, POPULATION_ROWS = 2000, 1000
 # With many classes, they are fewer: this many rows times classes, but at least this many rows.
-SIMULATED_CELLS, LEAST_SIMULATED = 12_000, 500
+SIMULATED_CELLS, LEAST_SIMULATED = 16_000, 500
+# Where errors are rare, a batch gets enough rows to hold this many. A drawn error stands for several rows, and too
+# few such lumps would raise the average precision.
+SIMULATED_ERRORS = 200
 # What an explanation says about the share of errors that belong to no known class counts as this many labelled errors.
 NOVEL_PRIOR_ERRORS = 2.0
 
@@ -67,7 +70,7 @@ class Draws:
             total += share * self.posterior.drift(place, slice(None)).row_errors()
         return total
 
-    def _strata(self, rows: Array, most: int) -> _Strata:
+    def _strata(self, rows: Array, most: float) -> _Strata:
         """Group rows by their prediction and expected error. Heavy rows, risky ones and rare classes get small groups."""
         state = self.posterior.state
         weights, errors, outputs = state.row_weights[rows], self.row_errors[rows], state.outputs
@@ -91,23 +94,33 @@ class Draws:
         kind = float if outputs.regression else np.min_scalar_type(2 * len(np.asarray(posterior.loss.classes)))
         targets, novel = np.empty((len(theta), count), kind), np.zeros((len(theta), count), bool)
         # All numbers are drawn at once, so that a slight change of the weights gives each draw the same ones.
-        uniforms = rng.random(targets.shape, np.float32) if part.chances.any() else np.empty(targets.shape, np.float32)
-        even = rng.random(targets.shape, np.float32) >= part.chances if 0 < part.chances.mean() < 0.999 else None
+        uniforms = rng.random(targets.shape, np.float32) if part.chances.any() else None
+        mixed = uniforms is not None and part.chances.mean() < 1 - 1e-9
+        independent = rng.random(targets.shape, np.float32) < part.chances if mixed else None
         starts = rng.random((len(theta), 1), np.float32)
         cells = np.zeros(count) if outputs.regression else outputs.predicted[part.rows]
         for place in np.unique(places).tolist():
-            own, drift = places == place, posterior.drift(place, part.rows)
-            numbers = uniforms[own]
-            if part.chances.mean() < 0.999:
-                steps = np.empty(count, np.float32)
-                steps[np.lexsort((drift.row_errors(), cells))] = GOLDEN * np.arange(count) % 1
-                spread = steps + starts[own]
-                spread -= np.floor(spread)
-                numbers = spread if even is None else np.where(even[own], spread, numbers)
-            targets[own] = drift.draw(theta[own], numbers)
-            if np.any(share := self._novel_share(place, part.rows)):
-                wrong = targets[own] != outputs.predicted[part.rows]
-                novel[own] = wrong & (rng.random(numbers.shape, np.float32) < share)
+            drift, share, steps = (
+                posterior.drift(place, part.rows),
+                self._novel_share(place, part.rows),
+                np.empty(count, np.float32),
+            )
+            steps[np.lexsort((drift.row_errors(), cells))] = GOLDEN * np.arange(count) % 1
+            draws = np.flatnonzero(places == place)
+            for own in (
+                draws[some] for some in chunks(len(draws), count * posterior.state.predictions[0].values.shape[1])
+            ):
+                numbers = steps + starts[own]
+                numbers -= np.floor(numbers)
+                if uniforms is not None:
+                    numbers = (
+                        uniforms[own] if independent is None else np.where(independent[own], uniforms[own], numbers)
+                    )
+                targets[own] = drift.draw(theta[own], numbers)
+                if np.any(share):
+                    novel[own] = (targets[own] != outputs.predicted[part.rows]) & (
+                        rng.random(numbers.shape, np.float32) < share
+                    )
         if len(unknown := self._unknown_labels):
             targets[novel] = rng.choice(unknown, novel.sum())
         return targets, novel
@@ -150,7 +163,8 @@ class Draws:
             vague = posterior.mixture.draw(DRAWS // 2, state.seed, vague=True)
             thetas = np.r_[thetas[0], vague[0]], np.r_[thetas[1], vague[1]]
         rest = np.setdiff1d(posterior.open_rows, waiting.rows, assume_unique=True)
-        part = self._strata(rest, BATCH_ROWS)
+        rarity = 0 if state.outputs.regression else SIMULATED_ERRORS / self.row_errors.mean()
+        part = self._strata(rest, max(BATCH_ROWS, rarity))
         weights = np.r_[state.row_weights[waiting.rows], part.weights]
         part = _Strata(np.r_[waiting.rows, part.rows], weights, np.r_[np.ones(len(waiting)), part.chances])
         targets, novel = self._targets(part, thetas, self._rng(0))
@@ -201,14 +215,14 @@ class Draws:
     def estimate(self, statistic: Statistic, confidence: float) -> tuple[Array, Array, Array]:
         """Give the `value` and the ends of its interval.
 
-        Once there are labels, each end reaches at least as far as their own one-sided bound under the vague prior.
-        That is Pratt's (1961) construction, which keeps about its level wherever the truth lies.
+        Once there are labels, it also holds the interval under the vague prior, which keeps about its level wherever the
+        truth lies.
         """
         values, tails = statistic(self._batch[0]), np.array([1 - confidence, 1 + confidence]) / 2
         value = _defined(np.nanmean, values[self._central])
         ends = [value, *_defined(np.nanquantile, values[:DRAWS], tails, method="weibull")]
         if len(values) > DRAWS:
-            ends += [*_defined(np.nanquantile, values[DRAWS:], [1 - confidence, confidence], method="weibull")]
+            ends += [*_defined(np.nanquantile, values[DRAWS:], tails, method="weibull")]
         return value, np.min(ends, axis=0), np.max(ends, axis=0)
 
     def chance_above(self, statistic: Statistic, limit: float) -> float:

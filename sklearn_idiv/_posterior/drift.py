@@ -59,6 +59,10 @@ class Drift(ABC):
         """Give the derivative by theta of the risk's log odds or, for a regressor, of its logarithm."""
 
     @abstractmethod
+    def centring(self, covariances: Array) -> Array:
+        """Give the mean that the first term needs, so that drifts with these covariances leave the typical risk alone."""
+
+    @abstractmethod
     def vague_prior(self) -> tuple[float, Array]:
         """Give the mean of the first term and the spread of each, for a prior that leaves the risk to the labels."""
 

@@ -25,7 +25,7 @@ STEPS = np.arange(-2.0, 4.0)
 TREND_PERIODS = 7.0
 # A prior this wide keeps the estimate of a term finite where the labels say nothing of it.
 WEAK = 40.0
-# A claimed change in risk is new once it lies about this many of its own spreads from every labelled batch's claim.
+# A claimed change in risk is new once it lies about this many spreads from every labelled batch's claim.
 NEW_CLAIM = 1.5
 
 
@@ -38,6 +38,7 @@ class Observation:
 
     time: float  # periods since the reference
     rise: float  # the change in risk that the batch's explanations claimed
+    rise_spread: float
     value: float
     score: Array
     information: Array
@@ -52,7 +53,15 @@ class Observation:
         mode = laplace(likelihood, prior)[0].means
         ((value,), (gradient,), (information,)), step = likelihood(mode), mode[0] - baseline.mean
         score, extremes = gradient + information @ step, np.array([targets.min(), targets.max()], float)
-        return cls(time, posterior.state.rise, value - (gradient + score) @ step / 2, score, information, extremes)
+        return cls(
+            time,
+            posterior.state.rise,
+            posterior.state.rise_spread,
+            value - (gradient + score) @ step / 2,
+            score,
+            information,
+            extremes,
+        )
 
 
 def forecast(
@@ -80,9 +89,17 @@ def forecast(
     values = np.einsum("sij,sj->si", covariances, np.array([one.score for one in observations]) @ basis) / kept
     start = np.diag(np.linalg.solve(basis, np.linalg.solve(basis, baseline.covariance).T))
 
-    times, rises = np.array([*((one.time, one.rise) for one in observations), (time, state.rise)]).T
-    kernels, log_prior = _kernels(times, rises, fitted)
-    noise = np.vstack([variances / kept, np.zeros(len(axes))]).T[:, None, :, None] * np.eye(len(times))
+    # Labels speak for this batch as far as their own batch's explanations claimed what this one's do. The reference
+    # claimed nothing.
+    rises, spreads = np.array([(0, 0), *((one.rise, one.rise_spread) for one in observations)]).T
+    likeness = np.exp(
+        -(np.minimum(np.abs(rises - state.rise) / (NEW_CLAIM * np.hypot(spreads, state.rise_spread) + TINY), 6) ** 2)
+    )
+    times = np.array([*(one.time for one in observations), time])
+    kernels, log_prior = _kernels(times, fitted)
+    noise = np.vstack([variances / kept / likeness[1:, None], np.zeros(len(axes))]).T[:, None, :, None] * np.eye(
+        len(times)
+    )
     roots = np.linalg.cholesky((kernels + start[:, None, None, None] + noise) * (1 + 1e-10 * np.eye(len(times))))
     innovations = np.linalg.solve(roots[..., :-1, :-1], values.T[:, None, :, None])[..., 0]
     spreads = np.diagonal(roots, axis1=-2, axis2=-1)
@@ -94,25 +111,25 @@ def forecast(
     # This is the typical variance. The prior's mixture of scales gives the forecast its heavy tails.
     variance = np.exp(np.sum(weights * np.log(spreads[..., -1] ** 2 + (means - mean[:, None]) ** 2), axis=1))
 
-    # Labels speak only for batches whose explanations claimed much what this one's do.
-    gap = np.abs(np.r_[0, rises[:-1]] - state.rise).min()
-    unseen = float(-np.expm1(-(min(gap / (NEW_CLAIM * state.rise_spread + TINY), 10) ** 2)))
     extremes = np.concatenate([one.extremes for one in observations])
-    covariance = basis * (fitted.margin**2 * variance) @ basis.T
+    covariance = basis * variance @ basis.T
     return Forecast(
-        baseline.mean + basis @ mean, covariance, unseen, np.array([extremes.min(), extremes.max()]), len(observations)
+        baseline.mean + basis @ mean,
+        covariance,
+        1 - float(likeness.max()),
+        np.array([extremes.min(), extremes.max()]),
+        len(observations),
     )
 
 
-def _kernels(times: Array, rises: Array, fitted: TimeCoefficients) -> tuple[Array, Array]:
+def _kernels(times: Array, fitted: TimeCoefficients) -> tuple[Array, Array]:
     """Give the covariance between the batches under each kind and size of stream, and the log prior of each."""
     first, second, lags = times[:, None], times[None], np.abs(times[:, None] - times[None])
     trend = (_integrated(first) + _integrated(second) - _integrated(lags)) / 2
     parts = np.array([np.full(lags.shape, fitted.jump**2), np.minimum(first, second), trend, np.eye(len(times))])
     kinds = np.kron((fitted.size * np.exp(STEPS))[:, None] ** 2, SHAPES)
     log_prior = np.ravel(-((STEPS[:, None] / fitted.range) ** 2) / 2 + np.log([fitted.steady, 1, fitted.trending]))
-    # Batches with other claims may have had another drift for that reason, as a faulty one has.
-    return np.tensordot(kinds, parts, 1) + fitted.claim**2 * np.outer(rises, rises), log_prior
+    return np.tensordot(kinds, parts, 1), log_prior
 
 
 def _integrated(periods: Array) -> Array:

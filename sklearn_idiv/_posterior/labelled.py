@@ -48,7 +48,7 @@ class LabelledSample:
     @property
     def row_weights(self) -> Array:
         """Each row's weight, which is 1 if there are none."""
-        return np.broadcast_to(1.0, len(self)) if self.weights is None else self.weights
+        return np.broadcast_to(1.0, len(self)) if self.weights is None else self.weights.astype(float, copy=False)
 
     @property
     def labelling(self) -> Labellings:
@@ -80,6 +80,7 @@ class LabelledSample:
         ]
         edges = np.unique(np.concatenate(ends))
         rows, weights = order[(edges[:-1] + edges[1:]) // 2], np.add.reduceat(self.row_weights[order], edges[:-1])
+        weights = weights.astype(np.uint32) if self.weights is None else weights
         return replace(self, outputs=self.outputs.take(rows), targets=self.targets[rows], weights=weights)
 
     def _cells(self) -> tuple[Array, Array]:

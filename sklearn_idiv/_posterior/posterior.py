@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 from scipy.special import ndtri, softmax
@@ -25,6 +26,8 @@ from sklearn_idiv._typing import Array
 VAGUE_WEIGHT = 0.005
 # Theta is fitted to at most this many labelled rows times candidates. Every label still counts in its own row.
 FITTED_CELLS = 20_000
+# Rows enough to centre the prior.
+CENTRING_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -127,13 +130,19 @@ class Posterior:
         unseen = 1.0 if forecast is None else forecast.unseen
         start = baseline.mean if forecast is None else forecast.mean
         parts = []  # of credits, prediction, mean and covariance
-        for scale, share in zip(SCALES, SCALE_WEIGHTS, strict=True):
-            shape = baseline.shape * baseline.terms.grown(scale)
-            for one, credits in zip(state.hypotheses, own * unseen, strict=True):
-                covariance = baseline.covariance + one.size**2 * shape @ shape.T + one.noise**2 * np.diag(first)
-                parts.append((share * credits, one.prediction, start + scale * one.mean * first, covariance))
-            if forecast is not None:
-                parts.append((share * (1 - unseen) * own.diagonal(), 0, forecast.mean, scale**2 * forecast.covariance))
+        shapes = baseline.shape * np.array([baseline.terms.grown(scale) for scale in SCALES])[:, None]
+        rows = slice(None, None, -(-len(state) // CENTRING_ROWS))
+        drifts = [self.drift(place, rows) for place in range(len(state.predictions))]
+
+        def add(credits: Array, place: int, means: Array, covariances: Array, fixed: Array | float) -> None:
+            means = means + np.outer(drifts[place].centring(covariances), first)
+            parts.extend(zip(np.outer(SCALE_WEIGHTS, credits), repeat(place), means, covariances + fixed))
+
+        for one, credits in zip(state.hypotheses, own * unseen, strict=True):
+            covariances = one.size**2 * shapes @ shapes.swapaxes(1, 2) + one.noise**2 * np.diag(first)
+            add(credits, one.prediction, start + np.outer(SCALES * one.mean, first), covariances, baseline.covariance)
+        if forecast is not None:
+            add((1 - unseen) * own.diagonal(), 0, forecast.mean, SCALES[:, None, None] ** 2 * forecast.covariance, 0.0)
         parts = [part for part in parts if part[0].sum() > VAGUE_WEIGHT**2]
         fitted, predictions = len(parts), np.array([one.prediction for one in state.hypotheses])
         for place in np.unique(predictions).tolist() if len(state.labels) else ():

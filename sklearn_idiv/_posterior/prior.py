@@ -1,6 +1,7 @@
 """From the explanations of a batch to its state: what each predicts, its weight, and the size of the drift under it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,22 +9,28 @@ from sklearn_idiv._explain.comparison import Comparison
 from sklearn_idiv._explain.estimates import ReferenceLosses
 from sklearn_idiv._explain.evidence import gather
 from sklearn_idiv._explain.predictive import Predictive
+from sklearn_idiv._explain.reference import Reference, effective_counts
 from sklearn_idiv._explain.view import View
 from sklearn_idiv._explain.weights import RiskScale, coefficients
 from sklearn_idiv._posterior.baseline import Baseline, features_of
 from sklearn_idiv._posterior.drift import Prediction
 from sklearn_idiv._posterior.state import Hypothesis, State
 from sklearn_idiv._stats.arrays import TINY, draw
+from sklearn_idiv._stats.significance import SIGNIFICANT_Z
 from sklearn_idiv._typing import Array
 
 # An explanation with less weight cannot reach the end of any usual interval, and is left out.
 LEAST_WEIGHT = 0.01
-# One that the data cannot rule out gets at least this weight, which puts its risk inside a 90% interval.
-AMBIGUOUS_WEIGHT = 0.13
+# One that the data cannot rule out gets just enough weight that no verdict goes against it: against "degraded" if its
+# risk is lower than the others', and against "applies" if it is higher.
+AMBIGUOUS_LOWER, AMBIGUOUS_HIGHER = 0.3, 0.1
 # Rows enough to tell how the risk responds to the drift.
 SENSITIVITY_ROWS = 1000
-# Where the risk hardly responds, no term's typical drift is larger than this.
-LARGEST_SIZE = 1.5
+# Where the risk hardly responds, the first term's typical drift is no larger than this.
+LARGEST_SIZE = 0.8
+# Draws are discrete, so the numbers behind them are rounded to this many digits. The last bits of a model's outputs,
+# which differ between devices, then change no figure.
+DIGITS = 2
 
 
 def explain(
@@ -48,7 +55,8 @@ def explain(
         (scale(risks) - scale(evidence.estimates[0].risk))[0],
     )
 
-    prior = np.maximum(weights, AMBIGUOUS_WEIGHT * np.array([one.fits for one in explanations]))
+    floors = np.where(rises < weights @ rises, AMBIGUOUS_LOWER, AMBIGUOUS_HIGHER)
+    prior = np.maximum(weights, floors * [one.fits for one in explanations])
     # The calibrated outputs always stay, so that labels can refute every other explanation.
     kept = [k for k, one in enumerate(explanations) if prior[k] >= LEAST_WEIGHT or one.name == "covariate/drift"]
     prior = np.maximum(prior, LEAST_WEIGHT) / np.maximum(prior, LEAST_WEIGHT)[kept].sum()
@@ -58,7 +66,10 @@ def explain(
         for k in kept
     ]
     distinct = list(dict.fromkeys([usual, *predicts]))
-    predictions, features = _predict(distinct, whole, baseline), features_of(reference, whole)
+    predictions, features = (
+        _predict(distinct, whole, baseline, _still_absent(reference, whole)),
+        features_of(reference, whole),
+    )
 
     sample, hypotheses = whole.sample, []
     rows = draw(np.flatnonzero(sample.row_weights), SENSITIVITY_ROWS, reference.seed)
@@ -73,17 +84,38 @@ def explain(
         noise = np.sqrt(max(variances[k] - slope @ baseline.covariance @ slope, 0)) / (slope[0] + TINY)
         size = min(sizes[k] / (np.linalg.norm(slope @ baseline.shape) + TINY), LARGEST_SIZE)
         mean = np.clip(fitted.offset[k] * sizes[k] / (slope[0] + TINY), -LARGEST_SIZE, LARGEST_SIZE)
-        numbers = map(
-            float, (rises[k], np.hypot(sizes[k], np.sqrt(max(variances[k], 0))), size, mean, min(noise, LARGEST_SIZE))
-        )
-        hypotheses.append(Hypothesis(explanations[k].name, float(prior[k]), place, *numbers))
+        spread = np.hypot(sizes[k], np.sqrt(max(variances[k], 0)))
+        numbers = (prior[k], rises[k], spread, size, mean, min(noise, LARGEST_SIZE))
+        weight, *others = (round(float(f"{number:.{DIGITS}g}"), 2 * DIGITS) for number in numbers)
+        hypotheses.append(Hypothesis(explanations[k].name, weight, place, *others))
+    total = sum(one.weight for one in hypotheses)
+    hypotheses = [replace(one, weight=one.weight / total) for one in hypotheses]
     state = State(sample.outputs, sample.weights, features, predictions, hypotheses, reference.seed)
     return state, dict(zip(fitted.explanations, weights.tolist(), strict=True))
 
 
-def _predict(predicts: list[Callable[[View], Predictive]], whole: View, baseline: Baseline) -> list[Prediction]:
+def _still_absent(reference: Reference, whole: View) -> Array:
+    """Give the classes that the reference lacks, unless it may do so by chance or the model now predicts them more."""
+    absent = reference.absent
+    if not len(absent) or reference.counts.sum() < SIGNIFICANT_Z**2 * len(reference.counts):
+        return absent[:0]
+    before, now = (
+        reference.predicted_counts,
+        effective_counts(whole.outputs.predicted, whole.sample, len(reference.counts)),
+    )
+    found, share = now[absent].sum(), now.sum() / (now.sum() + before.sum())
+    both = found + before[absent].sum()
+    return absent[:0] if found > share * both + SIGNIFICANT_Z * np.sqrt(both * share * (1 - share)) else absent
+
+
+def _predict(
+    predicts: list[Callable[[View], Predictive]], whole: View, baseline: Baseline, absent: Array
+) -> list[Prediction]:
     """Apply each function to every row. They take a chunk of rows in turn, since they share much of their work."""
-    parts = [[baseline.terms.prediction(one(view), view.outputs) for one in predicts] for _, view in whole.parts()]
+    parts = [
+        [baseline.terms.prediction(one(view).without(absent), view.outputs) for one in predicts]
+        for _, view in whole.parts()
+    ]
 
     def joined(arrays: list[Array | None]) -> Array | None:
         found = [one for one in arrays if one is not None]

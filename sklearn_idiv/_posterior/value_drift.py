@@ -20,18 +20,18 @@ from sklearn_idiv._typing import Array
 # A row's spread is at least this share of the typical one, since candidates at the end of the labels' range have none.
 LEAST_SPREAD = 0.1
 # The typical spread is at least this share of the targets', so that a model without any error has a unit too.
-LEAST_UNIT = 1e-6
+LEAST_UNIT = 1e-9
 # The noise is held as its means in this many strata, which narrow towards each tail until they hold one row in 8,000.
 NODES = 128
 LEVELS = (lambda half: np.r_[half, 1 - half[-2::-1]])(np.linspace(0, 1, NODES // 2 + 1) ** 2 / 2)
 # Its shape is learnt in up to this many bins of the expected target, each of at least this many rows.
-SHAPES, SHAPE_ROWS = 8, 150
+SHAPES, SHAPE_ROWS = 16, 150
 # A standard logistic variable's mean absolute deviation, and its information about its location and its log scale.
 LOGISTIC_DEVIATION, LOCATION_INFORMATION, SCALE_INFORMATION = 2 * np.log(2), 1 / 3, (np.pi**2 + 3) / 9
 # Log factors are cut off here, far beyond any real drift, so that single precision holds their exponentials.
 LARGEST_LOG = 25.0
 # A prior that leaves the risk to the labels. The offset and the slope are in standard deviations of the targets.
-VAGUE = TermSpreads(errors=1.0, offset=2.0, slope=0.3, feature=0.1, scale=0.1)
+VAGUE = TermSpreads(errors=2.0, offset=2.0, slope=0.3, feature=0.1, scale=0.1)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,10 @@ class ValueTerms(Terms):
         bins, sizes = edges.searchsorted(drift.expected), weights * scale  # a wide row's noise counts for more
         shapes = [stratum_means(noise[bins == k], LEVELS, sizes[bins == k]) for k in range(len(edges) + 1)]
         z = LOGISTIC_DEVIATION * noise
-        dispersion = np.average((z * np.tanh(z / 2) - 1) ** 2, weights=weights) / SCALE_INFORMATION
+        # The sandwich formula (White 1982) for the log scale, against the variance that the logistic density implies.
+        pull = np.tanh(z / 2)
+        curvature = np.average(z * pull + z**2 * (1 - pull**2) / 2, weights=weights)
+        dispersion = SCALE_INFORMATION * np.average((z * pull - 1) ** 2, weights=weights) / curvature**2
         return replace(self, edges=edges, noise=np.array(shapes, np.float32), dispersion=float(max(dispersion, 1)))
 
     def allowing(self, targets: Array) -> Self:
@@ -166,7 +169,7 @@ class ValueDrift(Drift):
             gradient = factors * (weights * pull / scale @ of_location.T) + weights * (z * pull - 1) @ of_scale.T
             # Fisher's information, adjusted where the errors are far larger than theta allows, so that steps stay sound.
             excess = np.maximum(z * pull @ weights / (weights.sum() + TINY), 1)[:, None]
-            precisions = LOCATION_INFORMATION * weights / scale**2 / excess
+            precisions = weights / scale**2 / (excess - 1 + 1 / LOCATION_INFORMATION)
             about_location = np.array([of_location * one @ of_location.T for one in precisions])
             return (
                 value,
@@ -179,10 +182,10 @@ class ValueDrift(Drift):
     def _targets(self, errors: Array) -> Array:
         targets = np.multiply(errors, self.terms.unit, dtype=float)
         targets += self.anchor
-        # Targets that were never negative stay so, as logarithms need. Any other cut would lower the errors, since the
-        # noise was learnt from targets within the bounds already.
+        # Targets that were never negative stay above their least, as logarithms need. Any other cut would lower the
+        # errors, since the noise was learnt from targets within the bounds already.
         low = self.terms.bounds[0]
-        return np.maximum(targets, low / 2, out=targets) if low >= 0 else targets
+        return np.maximum(targets, low, out=targets) if low >= 0 else targets
 
     @cached_property
     def _bins(self) -> Array:
@@ -212,9 +215,17 @@ class ValueDrift(Drift):
         """Only the first term moves the risk in proportion. The moves raise it to either side."""
         return np.eye(1 + sum(map(len, self._designs)))[0]
 
+    def centring(self, covariances: Array) -> Array:
+        """Give no mean: a move to either side really does raise the errors."""
+        return np.zeros(len(covariances))
+
     def vague_prior(self) -> tuple[float, Array]:
-        """Let the targets move by as much as they vary."""
+        """Let the targets move by as much as they vary.
+
+        The mean tilts it towards large errors, by the Cornish-Fisher term of a gamma variable's logarithm. A scale's
+        likelihood is skewed that way, which a normal at its mode would miss.
+        """
         ratio = self.terms.width / self.terms.unit
         spreads = self.terms.spreads(replace(VAGUE, offset=VAGUE.offset * ratio, slope=VAGUE.slope * ratio))
-        spreads[2] = VAGUE.errors  # the move in proportion to a row's own spread
-        return 0.0, spreads
+        spreads[1] = 1.0  # the move in proportion to a row's own spread
+        return VAGUE.errors**2 * 2 / 3, spreads

@@ -89,7 +89,7 @@ class Assessment(Record):
         """One of "applies", "degraded" and "uncertain". It follows from ``chance_degraded``.
 
         It is "applies" if that chance is at most ``(1 - confidence) / 2`` and there are no ``doubts``, and "degraded"
-        if it is at least 0.7. With too few rows or labels to judge, it is "uncertain".
+        if it is at least 0.8, or up to 0.97 among many segments. With too few rows or labels to judge, it is "uncertain".
         """
         return self._findings.verdict
 

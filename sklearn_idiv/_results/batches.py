@@ -1,12 +1,15 @@
 """Assessing many batches through joblib."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
@@ -48,7 +51,15 @@ def _with_reference(result: Assessment, learnt: Learnt | None) -> Assessment:
     )
 
 
+def _for_workers(estimator: Any, jobs: int) -> Any:
+    """Pickle an estimator once for all tasks, as an array, which joblib shares between them. Threads need no copy."""
+    if jobs == 1 or getattr(get_active_backend()[0], "uses_threads", False):
+        return estimator
+    return np.frombuffer(cloudpickle.dumps(estimator), np.uint8)
+
+
 def _assess_some(estimator: Any, batches: list[Batch], keep_rows: bool) -> list[tuple[Any, Assessment]]:
+    estimator = pickle.loads(estimator.tobytes()) if isinstance(estimator, np.ndarray) else estimator
     try:
         observed = estimator._observed([one.X for one in batches], [one.sample_weight for one in batches])
         results = estimator._assessed(observed)
@@ -138,7 +149,8 @@ def assess_batches(
     counted = tqdm(batches, desc="assessing", total=total or None, unit="batch", delay=1, disable=not verbose)
     width = max(learnt.losses.source.sample.features.shape[1], learnt.sample.outputs.scores.shape[1])
     tasks = _tasks(counted, most, width, borrowed=by is None)
-    parts = Parallel(n_jobs, batch_size=1)(delayed(_assess_some)(estimator, task, by is not None) for task in tasks)
+    sent = _for_workers(estimator, jobs)
+    parts = Parallel(n_jobs, batch_size=1)(delayed(_assess_some)(sent, task, by is not None) for task in tasks)
     done = [pair for part in parts for pair in part]
     if not done:
         raise ValueError("X holds no batches. (A generator is empty once it has been read.)")

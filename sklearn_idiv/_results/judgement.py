@@ -123,7 +123,7 @@ class Judge:
                 edge = limit.worse * limit.reference + limit.tolerance
                 chance = self.draws.chance_above(lambda labellings: limit.worse * figure(labellings), edge)
             if not (self._blind or np.isnan(chance)):
-                verdict = decide(chance, self.limits.confidence, doubtful=bool(self._doubts))
+                verdict = decide(chance, self.limits.confidence, self.limits.among, doubtful=bool(self._doubts))
         if verdict == "degraded" and limit.guard and not self._class_is_there(limit):
             verdict = "uncertain"
         return MetricEstimate(value, (low, high), limit.reference, limit.tolerance, verdict, limit.worse < 0, chance)
@@ -181,7 +181,8 @@ class Judge:
         needs = [
             labels_to_settle(self.draws, self.figure(one), found[one.name].limit, self.limits.confidence)
             for one in unsettled
-            if decide(found[one.name].chance_degraded, self.limits.confidence, doubtful=False) == "uncertain"
+            if decide(found[one.name].chance_degraded, self.limits.confidence, self.limits.among, doubtful=False)
+            == "uncertain"
         ]
         doubts = [doubt.labels for doubt in self.diagnosis.doubts]
         return max(max([0, *needs, *doubts]) - count, count / 2, LEAST_LABELS)

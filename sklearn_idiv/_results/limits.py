@@ -52,6 +52,7 @@ class Limits:
     tolerance: float
     confidence: float
     metrics: list[MetricLimit] = field(default_factory=list)
+    among: int = 1  # how many segments are judged together
 
     def named(self, metric: Any, options: dict[str, Any]) -> MetricLimit | None:
         """Find a monitored metric by its name, or as it was given."""

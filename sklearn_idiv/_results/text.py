@@ -101,7 +101,9 @@ def reasons(summary: Summary) -> list[str]:
         lines.append(f'The verdict comes from {deciding}; by the {risk.name} alone it would be "{risk.verdict}".')
     elif summary.verdict == "applies" and risk.interval[1] > risk.limit:
         lines.append("These rows may be beyond the limit, but no further than luck takes so few rows or labels.")
-    elif summary.verdict == "uncertain" and risk.is_beyond and not summary.doubts:
+    elif summary.verdict == "uncertain" and risk.is_beyond and summary.doubts:
+        lines.append("The whole interval lies above the accepted limit, so only the doubt above stops a verdict.")
+    elif summary.verdict == "uncertain" and risk.is_beyond:
         lines.append("These rows are beyond the limit, but they are too few to rule out bad luck.")
     return lines
 

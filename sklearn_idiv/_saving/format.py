@@ -43,7 +43,7 @@ SCHEMA = {
     "LabelledSample": ("outputs", "targets", "weights", "rows", "metrics"),
     "ClassTerms": ("classes", "least"),
     "ValueTerms": ("unit", "centre", "width", "bounds", "edges", "noise", "dispersion"),
-    "Limits": ("loss", "reference_risk", "tolerance", "confidence", "metrics"),
+    "Limits": ("loss", "reference_risk", "tolerance", "confidence", "metrics", "among"),
     "Loss": ("rule", "classes"),
     "MetricLimit": ("name", "metric", "options", "reference", "greater_is_better", "tolerance", "guard"),
     # Results and monitors

@@ -138,8 +138,8 @@ def _baseline(old: Packed, outputs: Outputs, predictive: Predictive) -> Baseline
     rows, known = old["_reference_rows"], old["_knowledge"]["reference"]
     sample = LabelledSample(outputs.take(slice(0)), outputs.predicted[:0], None, rows)
     if known is not None:
-        values = {name: float(value) for name, (value, _) in known["standards"].items()}
-        weights = None if known["counts"] is None else known["counts"].astype(float)
+        values = {name: float(value) for name, (value, _) in known.get("standards", {}).items()}
+        weights = known.get("counts")
         sample = LabelledSample(Outputs(**known["outputs"]), known["targets"], weights, rows, values)
     terms: ClassTerms | ValueTerms = ClassTerms(outputs.scores.shape[1], 1 / (2 * rows + 2))
     if outputs.regression:

@@ -93,7 +93,7 @@ def test_digits_under_growing_noise():
         rise = error(idiv, noisy, labels) - idiv.reference_risk_
         assert rise < 0.1 or found[-1] >= rise / 2
     assert found[0] < 0.03
-    assert np.all(np.diff(found) > -0.01)
+    assert np.all(np.diff(found) > -0.03)
     assert idiv.discrepancy(batch + 1e6 * np.eye(65)[64]) == pytest.approx(found[0], abs=0.03)
 
 

@@ -49,7 +49,9 @@ def test_metrics_under_a_class_mix(idiv):
     for name in ("f1", "precision", "recall", "balanced_accuracy", "roc_auc", "matthews_corrcoef"):
         found, truth = result.metric(name), metrics.get_scorer(name)(idiv, batch, labels)
         assert found.value == pytest.approx(truth, abs=0.025)
-        assert truth - 0.3 < found.interval[0] < truth < found.interval[1] + 0.005
+        # A rescaled column cannot be ruled out here, and the interval reaches what that would do.
+        span = 2 if name == "matthews_corrcoef" else 1  # it runs from -1 to 1
+        assert truth - 0.35 * span < found.interval[0] < truth < found.interval[1] + 0.005
         assert found.reference == pytest.approx(metrics.get_scorer(name)(idiv, *table(3000, 1)))
         assert found.value == result.estimate(name)
     matrix = result.metric("confusion_matrix")

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 from problems import select, table, words
 
@@ -28,8 +26,9 @@ def test_the_printed_result_does_not_contradict_itself(idiv):
     assert harmless.startswith("APPLIES")
     assert "Even so, the error rate is estimated to stay within the limit." in harmless
 
-    doubtful = words(replace(result, verdict="uncertain", doubts=("A doubt.",)))
-    assert "reaches above" not in doubtful
+    doubtful = words(idiv.assess(X[:45]))
+    assert doubtful.startswith("UNCERTAIN")
+    assert "beyond the limit" not in doubtful
 
 
 def test_a_gross_estimate_that_gets_no_verdict_says_why(idiv):
