@@ -148,9 +148,12 @@ class ClassDrift(Drift):
         for place in range(1, len(self.candidates)):
             below[:, place] += below[:, place - 1]
         level, kind = uniforms * (1 + below[:, -1]), np.min_scalar_type(2 * self.terms.classes)
-        passed = np.sum(below <= level[:, None], axis=1, dtype=np.uint8)
-        classes, rows = np.vstack([self.candidates, self.predicted]).T.astype(kind), len(self.predicted)
-        return classes.ravel().take(passed + np.arange(rows, dtype=np.int32) * classes.shape[1])
+        # From the predicted class, step back to each candidate whose running sum is above the level. Steps wrap around.
+        classes = np.vstack([self.candidates, self.predicted]).astype(kind)
+        targets = np.tile(classes[-1], (len(theta), 1))
+        for place, step in enumerate(classes[:-1] - classes[1:]):
+            targets += (level < below[:, place]) * step
+        return targets
 
     def predictive(self, theta: Array) -> Predictive:
         """Give the probabilities of the predicted class and of the candidates."""
