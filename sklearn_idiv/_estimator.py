@@ -226,7 +226,7 @@ class DiscrepancyEstimator(ReferenceEstimator):
     def _snapshot(self) -> Self:
         """Give a twin that shares everything that was learnt, and that a later `fit` or `set_params` leaves alone."""
         twin = type(self).__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__ = dict(vars(self))
         return twin
 
     def _compare(self, reference: Sample, batch: Sample) -> float:

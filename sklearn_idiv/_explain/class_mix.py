@@ -22,11 +22,11 @@ def explain(comparison: Comparison) -> Iterator[Explanation]:
     reference, batch = comparison.reference, comparison.batch
     if reference.regression:
         return
-    old, new, noise = reference.shares, comparison.class_shares, comparison.noise()
+    old, new, noise = reference.shares, comparison.class_shares, comparison.mean_variance()
     ratio = new / old
     weights = ratio[reference.view.sample.targets]
     weighted, plain = moments(reference.view.inputs, weights), reference.view.moments
-    covariance, weighted_noise = (plain.covariance + weighted.covariance) / 2, comparison.noise(weights)
+    covariance, weighted_noise = (plain.covariance + weighted.covariance) / 2, comparison.mean_variance(weights)
     misfit_z, misfit = mean_test(batch.moments.mean - weighted.mean, covariance, weighted_noise)
     whole_z, whole = mean_test(batch.moments.mean - plain.mean, covariance, noise)
     resolution = _resolution(reference)

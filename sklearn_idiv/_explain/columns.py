@@ -30,9 +30,9 @@ class Columns:
     batch: View
     units: Units
 
-    def noise(self, weights: Array | None = None) -> float:
+    def mean_variance(self, weights: Array | None = None) -> float:
         """Give the variance of a difference between the two sides' means, for values of unit variance."""
-        return self.reference.dependence.noise(self.units, weights)
+        return self.reference.dependence.mean_variance(self.units, weights)
 
     @cached_property
     def _ordered(self) -> Array:
@@ -46,7 +46,7 @@ class Columns:
     @cached_property
     def moves(self) -> tuple[Array, Array]:
         """Every column's squared Hellinger distance from the reference, and its z."""
-        return hellinger(self.reference.histograms.shares, self.bin_shares, self.noise())
+        return hellinger(self.reference.histograms.shares, self.bin_shares, self.mean_variance())
 
     @cached_property
     def moved(self) -> Array:
@@ -87,18 +87,18 @@ class Columns:
         That is so if they kept their shape and mostly their range, and no other column moved or should have.
         """
         reference, moved = self.reference, (self.reference.columns[:, None] == self.moved).any(axis=1)
-        columns, marked = reference.columns[moved], moved[reference.owners]
+        columns, marked = reference.columns[moved], moved[reference.curve_index]
         if not moved.any() or reference.categorical[columns].any() or self.foreign[moved].max() > 1 / 4:
             return False
         move, covariance = (
-            self.batch.code_means - reference.code_moments.mean,
-            reference.code_moments.covariance,
+            self.batch.basis_means - reference.basis_moments.mean,
+            reference.basis_moments.covariance,
         )
         following = covariance[~marked][:, marked] @ np.linalg.solve(
             regularised(covariance[marked][:, marked]), move[marked]
         )
         tests = (
-            mean_test(move[~marked] - expected, covariance[~marked][:, ~marked], self.noise())
+            mean_test(move[~marked] - expected, covariance[~marked][:, ~marked], self.mean_variance())
             for expected in (0, following)
         )
         shapes = (same_shape(reference.histograms.ordered[j], self.batch.sample.features[:, j]) for j in columns)
@@ -141,7 +141,7 @@ class Columns:
                 self.surrogate_residual,
                 self.beyond_range(self.batch),
                 self.moves[0][moved],
-                self.noise(),
+                self.mean_variance(),
                 self.reference.surrogate_error,
             )
         return shares

@@ -53,9 +53,9 @@ class Comparison:
     output_ratio: Ratio  # the density ratio of the model's outputs
     feature_ratio: Ratio  # that of the outputs and the features together
 
-    def noise(self, weights: Array | None = None) -> float:
+    def mean_variance(self, weights: Array | None = None) -> float:
         """Give the variance of a difference between the two sides' means, for values of unit variance."""
-        return self.columns.noise(weights)
+        return self.columns.mean_variance(weights)
 
     @property
     def outputs_moved(self) -> bool:
@@ -65,7 +65,7 @@ class Comparison:
     def fit_shares(self, proba: Array) -> Array:
         """Estimate the class shares of some of the batch's rows, if nothing else changed."""
         # Laplace's two imagined rows, which count for more as the real ones do for less.
-        return fit_shares(proba, self.reference.shares, 2 * len(self.batch) * self.noise())
+        return fit_shares(proba, self.reference.shares, 2 * len(self.batch) * self.mean_variance())
 
     @cached_property
     def class_shares(self) -> Array:
@@ -89,7 +89,7 @@ class Comparison:
     @cached_property
     def support(self) -> tuple[float, float]:
         """How far the batch lies from the reference's rows, as `Support.compare` gives it."""
-        return self.reference.support.compare(self.reference.places(self.batch)[self._few_rows])
+        return self.reference.support.compare(self.reference.support_coordinates(self.batch)[self._few_rows])
 
     @cached_property
     def neighbour_agreement(self) -> float:
@@ -119,6 +119,8 @@ def compare(reference: Reference, batches: Sequence[View], net: RatioNet) -> Ite
     widths = sorted({known.summary_width, known.inputs.shape[1]})
     fits = cross_fit(net, _pool(reference), pools, widths)
     for view, own, found in zip(views, units, fits, strict=True):
-        design_effect = max(dependence.noise(own) / (1 / len(reference.view) + 1 / len(view)), dependence.of_groups)
+        design_effect = max(
+            dependence.mean_variance(own) / (1 / len(reference.view) + 1 / len(view)), dependence.of_groups
+        )
         ratios = [Ratio(fit, fit.z / np.sqrt(design_effect)) for fit in found]
         yield Comparison(reference, view, own, ratios[0], ratios[-1])

@@ -38,7 +38,7 @@ def _outputs(comparison: Comparison) -> Statistics:
     spread = log_ratio(*(np.trace(side.covariance[:width, :width]) for side in (after, before)))
     distance, far_rows = comparison.support
     return {
-        "sampling_noise": comparison.noise(),
+        "sampling_noise": comparison.mean_variance(),
         "output_divergence": comparison.output_ratio.divergence,
         "output_z": comparison.output_ratio.z,
         "output_move": np.mean((after.mean - before.mean)[:width] ** 2),
@@ -51,7 +51,7 @@ def _outputs(comparison: Comparison) -> Statistics:
 
 def _features(comparison: Comparison) -> Statistics:
     """Say how far the features moved, and how much of that a choice of rows by a few traits leaves unexplained."""
-    before, width, noise = comparison.reference.view.moments, comparison.batch.summary_width, comparison.noise()
+    before, width, noise = comparison.reference.view.moments, comparison.batch.summary_width, comparison.mean_variance()
     move, covariance = (comparison.batch.moments.mean - before.mean)[width:], before.covariance[width:, width:]
     diffuse_z, diffuse_move = unexplained_by_few(move, covariance, noise, TRAITS)
     return {
@@ -67,14 +67,14 @@ def _columns(comparison: Comparison) -> Statistics:
     reference = comparison.reference
     if not reference.curves:
         return {}
-    (distances, z), owners, hidden = comparison.columns.moves, reference.owners, comparison.columns.hidden
+    (distances, z), curve_index, hidden = comparison.columns.moves, reference.curve_index, comparison.columns.hidden
     used, foreign = (
         np.append(reference.columns, hidden),
         np.append(comparison.columns.foreign, comparison.columns.foreign_shares(hidden)),
     )
     relevance = np.append(reference.relevance, np.minimum(comparison.columns.hidden_effects[hidden], 1))
-    moves = comparison.batch.code_means - reference.code_moments.mean
-    squares = np.append(np.bincount(owners, moves**2) / np.bincount(owners), np.ones(len(hidden)))
+    moves = comparison.batch.basis_means - reference.basis_moments.mean
+    squares = np.append(np.bincount(curve_index, moves**2) / np.bincount(curve_index), np.ones(len(hidden)))
 
     def of_others(values: Array) -> Array:
         """Leave out the column that moved most, which would be half of a narrow table."""
@@ -82,7 +82,7 @@ def _columns(comparison: Comparison) -> Statistics:
 
     return {
         "median_column_move": quantile(of_others(distances[used]), 1 / 2),
-        "median_column_z": np.sqrt(quantile(of_others(squares), 1 / 2) / comparison.noise()),
+        "median_column_z": np.sqrt(quantile(of_others(squares), 1 / 2) / comparison.mean_variance()),
         "moved_columns": np.mean(of_others(z[used]) > SIGNIFICANT_Z),
         "largest_column_move": distances[used].max(),
         "relevant_column_move": distances[used] @ relevance,

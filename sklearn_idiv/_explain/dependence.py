@@ -68,7 +68,7 @@ class Dependence:
         numbers = np.arange(len(sample)) if numbers is None else numbers
         return Units(numbers, max(self._design_effect, _size(numbers)))
 
-    def noise(self, batch: Units, weights: Array | None = None) -> float:
+    def mean_variance(self, batch: Units, weights: Array | None = None) -> float:
         """Give the variance of a difference between the two sides' means, for values of unit variance."""
         rows = len(self.units.numbers) if weights is None else effective_rows(weights)
         return self.units.design_effect / rows + batch.design_effect / len(batch.numbers)

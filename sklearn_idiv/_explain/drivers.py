@@ -22,11 +22,11 @@ def _within_surrogate(comparison: Comparison) -> Array:
     reference, found = comparison.reference, np.zeros(len(comparison.reference.categorical))
     if not reference.curves:
         return found
-    damage, (before, owners, spread) = comparison.damage, _reference_effects(reference)
-    after, _ = effect_quantiles(reference.curves, comparison.columns.effects, comparison.batch.codes)
+    damage, (before, curve_index, spread) = comparison.damage, _reference_effects(reference)
+    after, _ = effect_quantiles(reference.curves, comparison.columns.effects, comparison.batch.basis_scores)
     lost = (1 - damage.reliability) * (damage.evidence > SIGNIFICANT_Z**2)
-    moved = np.sqrt(np.bincount(owners, np.abs(after - before).mean(axis=1) ** 2))
-    sizes = np.maximum(moved - SIGNIFICANT_Z * spread * np.sqrt(comparison.noise()), lost * spread)
+    moved = np.sqrt(np.bincount(curve_index, np.abs(after - before).mean(axis=1) ** 2))
+    sizes = np.maximum(moved - SIGNIFICANT_Z * spread * np.sqrt(comparison.mean_variance()), lost * spread)
     found[reference.columns] = sizes / np.sqrt(len(reference.surrogate_centre))
     return found
 
@@ -35,5 +35,5 @@ def _within_surrogate(comparison: Comparison) -> Array:
 def _reference_effects(reference: Reference) -> tuple[Array, Array, Array]:
     """Give the reference's `effect_quantiles`, and each curve's spread."""
     curves, view = reference.curves, reference.view
-    quantiles, owners = effect_quantiles(curves, effects(curves, view.sample.features), view.codes)
-    return quantiles, owners, np.sqrt(np.bincount(owners, quantiles.var(axis=1)))
+    quantiles, curve_index = effect_quantiles(curves, effects(curves, view.sample.features), view.basis_scores)
+    return quantiles, curve_index, np.sqrt(np.bincount(curve_index, quantiles.var(axis=1)))

@@ -142,10 +142,10 @@ class ReferenceLosses:
 
         mean, row_variance, novel = map(np.mean, (*predictive.moments(self.loss, batch.outputs), predictive.novel))
         # An easier batch has less room for residuals, and a row of an unknown class has none.
-        room = min(mean / (typical + TINY), 1) * (1 - novel)
-        risk = min(max(mean + room * (residual + self._unsampled), 0), self.loss.ceiling)
+        shrinkage = min(mean / (typical + TINY), 1) * (1 - novel)
+        risk = min(max(mean + shrinkage * (residual + self._unsampled), 0), self.loss.ceiling)
         row_variance *= self._tails
-        variance = room * dependence * variance + row_variance * design_effect / len(batch) + self._period_variance
+        variance = shrinkage * dependence * variance + row_variance * design_effect / len(batch) + self._period_variance
         if explanation.share_variance:
             variance += explanation.share_variance * self._between_classes(column_means(predictive.mass))
         if explanation.novel_variance:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sklearn_idiv._explain.company import company
 from sklearn_idiv._explain.comparison import Comparison
+from sklearn_idiv._explain.conditional_means import conditional_mean_test
 from sklearn_idiv._explain.explanation import Explanation, Statistics, matched, once_a_view
 from sklearn_idiv._explain.reconstruction import reconstruct
 from sklearn_idiv._explain.reference import Reference, learnt
@@ -30,10 +30,10 @@ def explain(comparison: Comparison) -> Iterator[Explanation]:
         return
     damage = comparison.damage
     clean, unknown = reconstruct(comparison, damage)
-    statistics = company(comparison, damage.suspects) | {
+    statistics = conditional_mean_test(comparison, damage.flagged) | {
         "broken_evidence": damage.evidence,
-        "broken_share": (damage.variety**2 - damage.reliability**2) @ reference.relevance,
-        "stuck_share": (1 - damage.variety**2) @ reference.relevance,
+        "broken_share": (damage.remaining_spread**2 - damage.reliability**2) @ reference.relevance,
+        "stuck_share": (1 - damage.remaining_spread**2) @ reference.relevance,
     }
     possible = not reference.mixed  # no fault upstream damages one mixture of features and spares the others
     fits = possible and comparison.columns.rescaled_within_range
@@ -55,9 +55,9 @@ def explain(comparison: Comparison) -> Iterator[Explanation]:
     yield Explanation("fault/alone", matched(proba, batch, reference.shares), statistics, fits=fits, possible=possible)
     if reference.embedding:
         return
-    intact, plain = np.flatnonzero(~damage.suspects[reference.owners]), _plain_values(reference, batch)
+    intact, plain = np.flatnonzero(~damage.flagged[reference.curve_index]), _plain_values(reference, batch)
     moves = {
-        "with_mix": (_by_class(reference, False), intact, batch.code_means),
+        "with_mix": (_by_class(reference, False), intact, batch.basis_means),
         "noise_with_mix": (_by_class(reference, True), np.arange(plain.shape[1]), column_means(plain)),
     }
     for name, move in moves.items():
@@ -78,13 +78,13 @@ def _plain_values(reference: Reference, view: View) -> Array:
     columns, centre, unit = _scales(reference)
     numbers = ((view.sample.features[:, columns] - centre) / unit).clip(-LIMIT, LIMIT)
     numbers[np.isnan(numbers)] = 0
-    return np.hstack([view.codes[:, reference.categorical[reference.columns][reference.owners]], numbers])
+    return np.hstack([view.basis_scores[:, reference.categorical[reference.columns][reference.curve_index]], numbers])
 
 
 @learnt
 def _by_class(reference: Reference, plain: bool) -> tuple[Moments, Array]:
-    """Give the moments and the class means of the reference's codes, or of its plain values."""
-    values = _plain_values(reference, reference.view) if plain else reference.view.codes
+    """Give the moments and the class means of the reference's basis scores, or of its plain values."""
+    values = _plain_values(reference, reference.view) if plain else reference.view.basis_scores
     return moments(values), class_means(values, reference.view.sample.targets, len(reference.shares))
 
 
@@ -94,6 +94,6 @@ def _class_shares(
     """Find the class shares that account for the move of the `used` variables' means, and say how well they do."""
     old, labels, (known, means) = comparison.reference.shares, comparison.reference.view.sample.targets, before
     move, means, covariance = (after - known.mean)[used], means[:, used], known.covariance[used][:, used]
-    shares, gain = shares_from_means(move, means, old, comparison.noise() * regularised(covariance))
-    z, misfit = mean_test(move - (shares - old) @ means, covariance, comparison.noise((shares / old)[labels]))
+    shares, gain = shares_from_means(move, means, old, comparison.mean_variance() * regularised(covariance))
+    z, misfit = mean_test(move - (shares - old) @ means, covariance, comparison.mean_variance((shares / old)[labels]))
     return shares, {f"{name}_gain": gain, f"{name}_misfit_z": z, f"{name}_misfit": misfit}

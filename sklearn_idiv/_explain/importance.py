@@ -75,8 +75,8 @@ class Importance:
         """Weight every reference row."""
         if isinstance(source := self.source, str):
             raise ValueError(
-                f"This result was saved without its reference, which has over {SAVED_WEIGHTS:,} rows. Load the estimator "
-                "that made it, and call its weights_of(result)."
+                f"This result was saved without its reference, which has over {SAVED_WEIGHTS:,} rows. Load the "
+                "estimator that made it, and call its weights_of(result)."
             )
         if self.function is None:
             return flatten(np.asarray(self.by_class)[source.sample.targets], WORTH)

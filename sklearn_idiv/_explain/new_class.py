@@ -30,11 +30,11 @@ def explain(comparison: Comparison) -> Iterator[Explanation]:
     weights = (comparison.class_shares / reference.shares)[labels]
     terms = once_a_view(partial(_terms, reference))
     known, found, slopes, drop = _novelty_scores(comparison, terms(batch), weights)
-    share = np.clip(1 - known_share(known, weights, found, comparison.noise(weights)), 1e-6, 1 - 1e-6)
+    share = np.clip(1 - known_share(known, weights, found, comparison.mean_variance(weights)), 1e-6, 1 - 1e-6)
 
     # If both kinds of row have normal scores of one variance, the log odds are linear in the score, with this slope.
     variance = weights @ known**2 / weights.sum() + JITTER
-    slopes *= max(found.mean(), 0) / max(share, np.sqrt(comparison.noise())) / variance
+    slopes *= max(found.mean(), 0) / max(share, np.sqrt(comparison.mean_variance())) / variance
     middle = quantile(terms(batch) @ slopes, 1 - share)
     chances = once_a_view(lambda view: softmax(np.array([np.full(len(view), middle), terms(view) @ slopes]).T))
     known_or_new = matched(chances, batch, np.array([1 - share, share]))
@@ -52,12 +52,12 @@ def explain(comparison: Comparison) -> Iterator[Explanation]:
     cut = max(known[weights >= quantile(weights, 1 / 2)].mean(), known.min(), 0)
     rows, alike = found <= max(cut, quantile(found, 1 / 10)), ratio[labels] * (known <= cut)
     move = weighted_means(batch.inputs, rows) - weighted_means(reference.view.inputs, alike)
-    misfit_z = mean_test(move, reference.view.moments.covariance, comparison.noise(alike) + 1 / rows.sum())[0]
+    misfit_z = mean_test(move, reference.view.moments.covariance, comparison.mean_variance(alike) + 1 / rows.sum())[0]
     spread = log_ratio(found.var() + JITTER, variance)
     statistics = {"novel_share": share, "novel_spread": spread, "known_misfit_z": misfit_z, "logit_drop": drop}
     # In a table, rows beyond the reference are far more often a new population, so only the weights speak there.
-    some_fit = share > 2 * np.sqrt(comparison.noise()) and drop > 0 and misfit_z < SIGNIFICANT_Z
-    noise = comparison.noise() * reference.embedding
+    some_fit = share > 2 * np.sqrt(comparison.mean_variance()) and drop > 0 and misfit_z < SIGNIFICANT_Z
+    noise = comparison.mean_variance() * reference.embedding
     yield Explanation("new_class/some", some, statistics, novel_variance=noise, fits=reference.embedding and some_fit)
     yield Explanation("new_class/all", every, fits=reference.embedding and min(share, drop) > 1 / 2)
 

@@ -16,7 +16,7 @@ from sklearn_idiv._stats.additive import effects, encode, fit_curves, screen
 from sklearn_idiv._stats.arrays import TINY, column_means, draw
 from sklearn_idiv._stats.calibration import ClassCalibration
 from sklearn_idiv._stats.marginal import Histograms
-from sklearn_idiv._stats.neighbours import Sphere, agreement
+from sklearn_idiv._stats.neighbours import Normaliser, agreement
 from sklearn_idiv._stats.residuals import MASS, ResidualModel
 from sklearn_idiv._stats.support import Support
 from sklearn_idiv._stats.survey import information_weights, self_weighting
@@ -27,7 +27,8 @@ from sklearn_idiv._typing import Array
 DIAGNOSIS_ROWS = 4000
 # Calibration has few parameters, and gains from more rows when a class is rare.
 CALIBRATION_ROWS, CALIBRATION_CELLS = 20_000, 2_000_000
-# The surrogate holds this many columns, and the feature network reads this many codes. Every column is still watched.
+# The surrogate holds this many columns, and the feature network reads this many basis scores. Every column is still
+# watched.
 MAX_COLUMNS = 64
 # With fewer rows on either side, the diagnosis could miss even a gross shift.
 LEAST_ROWS = 50
@@ -117,7 +118,7 @@ class Reference:
         linear = self.summary.linear(raw)
         signal = raw if self.regression else self.classes(raw, out=raw)
         summary = self.summary(sample.outputs, linear)
-        ends = np.cumsum([0, *(curve.codes.shape[1] for curve in self.curves)])
+        ends = np.cumsum([0, *(curve.basis_scores.shape[1] for curve in self.curves)])
         count = int(np.sum(ends[1:] <= MAX_COLUMNS))
         width = self._projection.shape[1] if self.embedding else ends[count]
         inputs = np.empty((len(sample), summary.shape[1] + width), np.float32, order="F")
@@ -148,9 +149,9 @@ class Reference:
         """Give the few of a view's `features` that the model responds to most, and zeros if there are fewer."""
         order = np.arange(features.shape[1])
         if len(order) and not self.embedding:
-            # Every column's first code comes before any column's second.
-            owners = self.owners[order]
-            order = np.lexsort((-self.relevance[owners], order - owners.searchsorted(owners)))
+            # Every column's first basis score comes before any column's second.
+            curve_index = self.curve_index[order]
+            order = np.lexsort((-self.relevance[curve_index], order - curve_index.searchsorted(curve_index)))
         leading = np.zeros((len(features), count), np.float32)
         leading[:, : len(order)] = features[:, order[:count]]
         return leading
@@ -184,9 +185,9 @@ class Reference:
         return np.array([curve.index for curve in self.curves], dtype=np.intp)
 
     @cached_property
-    def owners(self) -> Array:
-        """For each code, the position in `curves` of its column."""
-        return np.repeat(np.arange(len(self.curves)), [curve.codes.shape[1] for curve in self.curves])
+    def curve_index(self) -> Array:
+        """For each basis score, the position in `curves` of its column."""
+        return np.repeat(np.arange(len(self.curves)), [curve.basis_scores.shape[1] for curve in self.curves])
 
     @cached_property
     def relevance(self) -> Array:
@@ -196,22 +197,22 @@ class Reference:
         return variances / max(variances.sum(), left, TINY)
 
     @cached_property
-    def code_moments(self) -> Moments:
-        """The moments of the compared rows' codes."""
-        return moments(self.view.codes)
+    def basis_moments(self) -> Moments:
+        """The moments of the compared rows' basis scores."""
+        return moments(self.view.basis_scores)
 
     @cached_property
     def kurtosis(self) -> Array:
-        """Each code's fourth moment; for a rare flag, the inverse of its share."""
-        return np.mean(np.square(np.square(self.view.codes)), axis=0)
+        """Each basis score's fourth moment; for a rare flag, the inverse of its share."""
+        return np.mean(np.square(np.square(self.view.basis_scores)), axis=0)
 
-    def places(self, view: View) -> Array:
+    def support_coordinates(self, view: View) -> Array:
         """Place rows in a space of about unit variance, where a column counts by its effect on the model."""
         if not view.features.size:
             return view.summary / np.float32(np.sqrt(view.summary_width))
         weights = np.ones(view.features.shape[1])
         if not self.embedding:
-            weights = np.sqrt(self.relevance / np.bincount(self.owners))[self.owners[: len(weights)]]
+            weights = np.sqrt(self.relevance / np.bincount(self.curve_index))[self.curve_index[: len(weights)]]
         return view.features * np.sqrt(weights / weights.sum(), dtype=np.float32)
 
     @cached_property
@@ -221,18 +222,20 @@ class Reference:
     @cached_property
     def support(self) -> Support:
         """Where the reference has rows."""
-        return Support.learn(self.places(self.view)[self._landmarks], self.dependence.copies[self._landmarks])
+        return Support.learn(
+            self.support_coordinates(self.view)[self._landmarks], self.dependence.copies[self._landmarks]
+        )
 
     @cached_property
-    def _sphere(self) -> Sphere:
-        return Sphere.learn(self.view.sample.features)
+    def _normaliser(self) -> Normaliser:
+        return Normaliser.learn(self.view.sample.features)
 
     def coordinates(self, view: View) -> Array:
         """Give numbers of about unit variance in which a new class can stand out.
 
         In an embedding, it may do so in directions that the model ignores, so these are not the few mixtures.
         """
-        return self._sphere(view.sample.features) if self.embedding else view.inputs
+        return self._normaliser(view.sample.features) if self.embedding else view.inputs
 
     @cached_property
     def neighbours(self) -> tuple[Array, Array, Array]:

@@ -35,12 +35,12 @@ def explain(comparison: Comparison) -> Iterator[Explanation]:
         )
         return
     # New inputs may spread the logits out, but they cannot make the model know more.
-    cooling = float(min(np.sqrt(reference.view.signal_variance / (batch.signal_variance + TINY)), 1))
+    inverse_temperature = float(min(np.sqrt(reference.view.signal_variance / (batch.signal_variance + TINY)), 1))
     centre = column_means(batch.signal).astype(batch.signal.dtype)
-    cooled = once_a_view(lambda view: softmax(cooling * (view.signal - centre)))
+    tempered = once_a_view(lambda view: softmax(inverse_temperature * (view.signal - centre)))
 
     def match(shares: Array) -> Callable[[View], Predictive]:
-        return matched(cooled, batch, shares)
+        return matched(tempered, batch, shares)
 
     forced = once_a_view(match(reference.shares))
     yield Explanation("unfamiliar/old_shares", forced, fits=uncovered)
@@ -56,11 +56,11 @@ def _own_shares(comparison: Comparison, forced: Callable[[View], Predictive]) ->
     before, after = reference.view.confidence, batch.confidence
     free = np.mean(after * ratio[batch.outputs.predicted] / (batch.proba @ ratio.astype(after.dtype)))
     least = pick(forced(batch).mass, batch.outputs.predicted).mean(dtype=float)
-    way = float(np.clip(ERROR_PER_DROP * (before.mean() - after.mean()) / max(free - least, 1e-9), 0, 1))
+    mixing = float(np.clip(ERROR_PER_DROP * (before.mean() - after.mean()) / max(free - least, 1e-9), 0, 1))
     drop = np.average(before, weights=ratio[reference.view.sample.targets]) - after.mean()
     return Explanation(
         "unfamiliar/own_shares",
-        lambda view: Predictive.of_classes((1 - way) * reweight(view.proba, ratio) + way * forced(view).mass),
+        lambda view: Predictive.of_classes((1 - mixing) * reweight(view.proba, ratio) + mixing * forced(view).mass),
         {"confidence_drop": drop} | (_second_opinions(comparison, ratio) if reference.embedding else {}),
     )
 
@@ -95,7 +95,7 @@ def _cluster_shares(
     reference, batch, old = comparison.reference, comparison.batch, comparison.reference.shares
     (space, mean), points = _class_space(reference), _points(batch)
     along, across = space.split(column_means(points) - mean)
-    style = across + comparison.noise()
+    style = across + comparison.mean_variance()
     shares, gain = shares_from_means(along, space.means, old, style * np.eye(len(along)))
     separation = 0.0
     if 1 < len(old) ** 2 < min(len(batch), len(reference.view)):

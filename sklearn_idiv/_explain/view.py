@@ -25,7 +25,7 @@ class View:
     inputs: Array  # what the feature network reads: a summary of the outputs, then the features
     summary_width: int
     curves: list[Curve]
-    coded: bool  # whether the features in `inputs` are all of the curves' codes
+    coded: bool  # whether the features in `inputs` are all of the curves' basis scores
 
     def __len__(self) -> int:
         return len(self.sample)
@@ -57,12 +57,12 @@ class View:
 
     @property
     def features(self) -> Array:
-        """A few standardised numbers for what the model responds to: columns' codes, or mixtures of an embedding."""
+        """A few standardised numbers that the model responds to: columns' basis scores, or an embedding's mixtures."""
         return self.inputs[:, self.summary_width :]
 
     @cached_property
-    def codes(self) -> Array:
-        """The codes of every column in the surrogate."""
+    def basis_scores(self) -> Array:
+        """The basis scores of every column in the surrogate."""
         return self.features if self.coded else encode(self.curves, self.sample.features)
 
     @cached_property
@@ -76,9 +76,9 @@ class View:
         return moments(self.inputs)
 
     @cached_property
-    def code_means(self) -> Array:
-        """The means of `codes`."""
-        return column_means(self.codes)
+    def basis_means(self) -> Array:
+        """The means of `basis_scores`."""
+        return column_means(self.basis_scores)
 
     @cached_property
     def confidence(self) -> Array:

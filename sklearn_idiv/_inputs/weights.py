@@ -44,8 +44,8 @@ def read_weights(sample_weight: Any, X: Rows) -> Array | None:
     for bad, what in ((~np.isfinite(weights), "missing or infinite"), (weights < 0, "negative")):
         if bad.any():
             raise ValueError(
-                f"sample_weight has {bad.sum()} {what} values, first at position {bad.argmax()}. Give each row a weight "
-                "of 0 or more."
+                f"sample_weight has {bad.sum()} {what} values, first at position {bad.argmax()}. Give each row a "
+                "weight of 0 or more."
             )
     if not weights.any():
         raise ValueError("sample_weight is zero for every row, so no row would count.")

@@ -80,7 +80,7 @@ class Monitor(Saved):
     def _index(self) -> None:
         self._places = {entry.key: place for place, entry in enumerate(self._entries)}
         self._evidence: dict[int, Array] = {}
-        self._gross: dict[int, Alarm | None] = {}
+        self._estimate_alarms: dict[int, Alarm | None] = {}
         self._observations: dict[int, Observation] = {}
 
     def __len__(self) -> int:
@@ -241,7 +241,9 @@ class Monitor(Saved):
             self._entries[place] = entry
             self._evidence.pop(place, None)
             self._observations.pop(place, None)
-        self._gross = {place: alarm for place, alarm in self._gross.items() if place < min(entries, default=len(self))}
+        self._estimate_alarms = {
+            place: alarm for place, alarm in self._estimate_alarms.items() if place < min(entries, default=len(self))
+        }
 
     @property
     def waiting(self) -> dict[Hashable, int]:
@@ -283,7 +285,7 @@ class Monitor(Saved):
 
     def _unconfirmed_alarm(self) -> Alarm | None:
         alarms = (
-            self._gross_alarm(place) for place, entry in enumerate(self._entries) if not entry.estimate_acknowledged
+            self._estimate_alarm(place) for place, entry in enumerate(self._entries) if not entry.estimate_acknowledged
         )
         return next(filter(None, alarms), None)
 
@@ -305,11 +307,11 @@ class Monitor(Saved):
         sentence = text.label_alarm(result._figures()[which], sum(one.counted for one in entries), len(entries))
         return Alarm(entries[0].key, entries[-1].key, _names(result)[which], True, sentence)
 
-    def _gross_alarm(self, place: int) -> Alarm | None:
+    def _estimate_alarm(self, place: int) -> Alarm | None:
         """Ring for a batch that is far beyond a limit by its estimate alone, unless labels have said otherwise."""
         entry = self._entries[place]
-        if entry.degraded and place not in self._gross:
-            self._gross[place], result = None, self._result(place, entry.unlabelled(), alone=True)
+        if entry.degraded and place not in self._estimate_alarms:
+            self._estimate_alarms[place], result = None, self._result(place, entry.unlabelled(), alone=True)
             deciding = {result.loss, *result._findings.metrics}
             sure = sum(result.explanations.get(name, 0) for name in ("fault", "new_class")) > SURE_CAUSE
             for name, before, now in zip(
@@ -317,10 +319,10 @@ class Monitor(Saved):
             ):
                 if name in deciding and before.verdict == now.verdict == "degraded" and (sure or before.is_beyond):
                     confirmed = entry.counted > 0 and now.is_beyond
-                    sentence = text.gross_alarm(now, result._summary(), confirmed=confirmed)
-                    self._gross[place] = Alarm(entry.key, entry.key, name, confirmed, sentence)
+                    sentence = text.estimate_alarm(now, result._summary(), confirmed=confirmed)
+                    self._estimate_alarms[place] = Alarm(entry.key, entry.key, name, confirmed, sentence)
                     break
-        return self._gross.get(place)
+        return self._estimate_alarms.get(place)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the monitor to ``path``. An earlier file there is replaced only once the new one is whole."""

@@ -47,7 +47,7 @@ def next_design(draws: Draws, row_risk: Array, metrics: list[Statistic], metric_
 
 
 def _winding(risks: Array, predicted: Array) -> Array:
-    """Place a regressor's rows on a path through their expected loss and, since a drift follows it, their prediction."""
+    """Place a regressor's rows on a path through their expected loss and their prediction, which a drift follows."""
     if not len(risks):
         return risks
     bins = np.quantile(risks, np.arange(1, GROUPS) / GROUPS).searchsorted(risks)

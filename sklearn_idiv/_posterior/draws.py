@@ -71,7 +71,7 @@ class Draws:
         return total
 
     def _strata(self, rows: Array, most: float) -> _Strata:
-        """Group rows by their prediction and expected error. Heavy rows, risky ones and rare classes get small groups."""
+        """Group rows by prediction and expected error. Heavy rows, risky ones and rare classes get small groups."""
         state = self.posterior.state
         weights, errors, outputs = state.row_weights[rows], self.row_errors[rows], state.outputs
         cells = np.zeros(len(rows), np.intp) if outputs.regression else outputs.predicted[rows]
@@ -86,8 +86,8 @@ class Draws:
     def _targets(self, part: _Strata, thetas: tuple[Array, Array], rng: np.random.Generator) -> tuple[Array, Array]:
         """Draw the rows' targets, and whether each is of no known class.
 
-        Evenly spread numbers give almost no noise. Independent ones take their place with each row's chance, so that the
-        noise is that of the rows which it stands for.
+        Evenly spread numbers give almost no noise. Independent ones take their place with each row's chance, so that
+        the noise is that of the rows which it stands for.
         """
         posterior, (places, theta), count = self.posterior, thetas, len(part.rows)
         outputs = posterior.state.outputs
@@ -215,8 +215,8 @@ class Draws:
     def estimate(self, statistic: Statistic, confidence: float) -> tuple[Array, Array, Array]:
         """Give the `value` and the ends of its interval.
 
-        Once there are labels, it also holds the interval under the vague prior, which keeps about its level wherever the
-        truth lies.
+        Once there are labels, it also holds the interval under the vague prior, which keeps about its level wherever
+        the truth lies.
         """
         values, tails = statistic(self._batch[0]), np.array([1 - confidence, 1 + confidence]) / 2
         value = _defined(np.nanmean, values[self._central])

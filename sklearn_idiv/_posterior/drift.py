@@ -60,7 +60,7 @@ class Drift(ABC):
 
     @abstractmethod
     def centring(self, covariances: Array) -> Array:
-        """Give the mean that the first term needs, so that drifts with these covariances leave the typical risk alone."""
+        """Give the first term the mean with which drifts of these covariances leave the typical risk as it is."""
 
     @abstractmethod
     def vague_prior(self) -> tuple[float, Array]:

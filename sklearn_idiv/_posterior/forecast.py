@@ -46,7 +46,7 @@ class Observation:
 
     @classmethod
     def of(cls, posterior: Posterior, time: float, prediction: int = 0) -> Self:
-        """Expand the labels' likelihood, by default under the calibrated outputs, around its mode under a vague prior."""
+        """Expand the labels' likelihood around its mode. By default it is that under the calibrated outputs."""
         likelihood, (mean, covariance) = posterior.likelihood(prediction), posterior.vague_prior(prediction)
         baseline, targets = posterior.baseline, posterior.labelled.targets
         prior = Normals(mean[None], square_roots(covariance + baseline.shape @ baseline.shape.T)[None])

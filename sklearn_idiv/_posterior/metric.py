@@ -106,17 +106,14 @@ class Metric:
     @property
     def stated_direction(self) -> bool | None:
         """Whether more is better, if the metric says so: a scorer by its sign, and scikit-learn's by its convention."""
-        name, module = getattr(self.function, "__name__", ""), getattr(self.function, "__module__", None) or ""
-        if self.sign is not None:
+        name = getattr(self.function, "__name__", "") if self._is_scikit_learns else ""
+        if self.sign is not None or self.function is scores.ks or name.endswith("_score"):
             return True
-        if module.startswith(("sklearn.metrics", scores.__name__)) and name.endswith(("_score", "ks")):
-            return True
-        return (
-            False
-            if self.function is scores.wape
-            or (module.startswith("sklearn.metrics") and name.endswith(("_error", "_loss", "_deviance")))
-            else None
-        )
+        return False if self.function is scores.wape or name.endswith(("_error", "_loss", "_deviance")) else None
+
+    @property
+    def _is_scikit_learns(self) -> bool:
+        return (getattr(self.function, "__module__", None) or "").startswith("sklearn.")
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -187,7 +184,7 @@ class Metric:
         else:
             values, table = (
                 np.zeros(true.shape),
-                outputs.decisions if self._reads_decisions(outputs) else outputs.scores,
+                np.asarray(outputs.decisions if self._reads_decisions(outputs) else outputs.scores),
             )
             for k in np.flatnonzero(counted.any(axis=0)) if column is None else [column]:
                 values[:, k] = RANKED[self.function](*scores.by_threshold(targets == k, weights, _tied(table[:, k])))
@@ -254,7 +251,7 @@ class Metric:
         if len(order) > 2 or column is None:
             return values[:, order]
         # A function of scikit-learn's that has no pos_label takes the greater label for the positive one.
-        fixed = "pos_label" not in self._parameters and (self.function.__module__ or "").startswith("sklearn.")
+        fixed = "pos_label" not in self._parameters and self._is_scikit_learns
         return values[:, order[-1] if fixed else column]
 
 

@@ -129,7 +129,7 @@ class Posterior:
         first, own = np.eye(len(baseline.mean))[0], np.diag([one.weight for one in state.hypotheses])
         unseen = 1.0 if forecast is None else forecast.unseen
         start = baseline.mean if forecast is None else forecast.mean
-        parts = []  # of credits, prediction, mean and covariance
+        parts: list[tuple[Array, int, Array, Array]] = []  # of credits, prediction, mean and covariance
         shapes = baseline.shape * np.array([baseline.terms.grown(scale) for scale in SCALES])[:, None]
         rows = slice(None, None, -(-len(state) // CENTRING_ROWS))
         drifts = [self.drift(place, rows) for place in range(len(state.predictions))]
@@ -167,7 +167,7 @@ class Posterior:
             means[own], roots[own], log_weights[own] = found.means, found.roots, log_weights[own] + evidence
         return Mixture(log_weights, prior.predictions, prior.credits, prior.vague, Normals(means, roots))
 
-    def bayes_factors(self) -> dict[str, float]:
-        """Give the factor by which the labels changed each hypothesis's weight."""
-        before, after = (softmax(one.log_weights) @ one.credits for one in (self.prior, self.mixture))
-        return {one.name: float(factor) for one, factor in zip(self.state.hypotheses, after / before, strict=True)}
+    def hypothesis_weights(self) -> dict[str, float]:
+        """Give each hypothesis's weight, given the labels."""
+        weights = softmax(self.mixture.log_weights) @ self.mixture.credits
+        return {one.name: float(weight) for one, weight in zip(self.state.hypotheses, weights, strict=True)}

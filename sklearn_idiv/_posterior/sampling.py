@@ -69,7 +69,7 @@ class SamplingDesign:
         rest = (counts[-1] - counts) / np.maximum(total - lengths, 1)
         evidence = lengths * _divergence(top, overall) + (total - lengths) * _divergence(rest, overall)
         end = int(np.argmax(np.where(answered & (top >= LEAST_ANSWERED) & (top > overall), evidence, 0))) + 1
-        # The first labels of a larger sample may have come by their outcome, and the rows that follow then show it.
+        # The first labels of a larger sample may have come by their outcome, which the next rows then show.
         after = answered[end : end + max(end, COMPARED_ROWS)]
         following = (after.sum() + overall) / (len(after) + 1)
         falls = top[end - 1] > following and min(
@@ -138,7 +138,7 @@ class Labels:
         )
 
     def added(self, rows: Array, values: Array, design: Callable[[], SamplingDesign] | None, total: int) -> Self:
-        """Add labels for rows of `design`, for late rows of an earlier round or, with no design, for a uniform sample."""
+        """Add labels for rows of `design`, for late rows of an earlier round or, with none, for a uniform sample."""
         labels, new, rounds = self.overlaid(rows, values), np.setdiff1d(rows, self.rows), list(self.rounds)
         if len(labels) == total:
             return replace(labels, rounds=[SamplingDesign.uniform(labels.rows)])

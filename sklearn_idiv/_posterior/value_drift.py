@@ -85,7 +85,7 @@ class ValueTerms(Terms):
         return np.repeat([of.errors, of.offset, of.slope, of.feature, of.scale], [1, 2, 1, FEATURES, 2 + FEATURES])
 
     def grown(self, scale: float) -> Array:
-        """Let the moves grow with the square of the scale: a small drift changes the spread, and a large one the level."""
+        """Let the moves grow with the square of the scale, since a large drift is mostly one of the level."""
         return self.spreads(TermSpreads(scale, scale**2, scale**2, scale**2, scale))
 
     def prediction(self, predictive: Predictive, outputs: Outputs) -> Prediction:
@@ -167,7 +167,7 @@ class ValueDrift(Drift):
             pull, factors[:, 0] = np.tanh(z / 2), np.exp(theta[:, 0].clip(-LARGEST_LOG, LARGEST_LOG))
             value = -(np.abs(z) + 2 * np.log1p(np.exp(-np.abs(z))) + np.log(scale)) @ weights
             gradient = factors * (weights * pull / scale @ of_location.T) + weights * (z * pull - 1) @ of_scale.T
-            # Fisher's information, adjusted where the errors are far larger than theta allows, so that steps stay sound.
+            # Fisher's information, adjusted where the errors are far larger than theta allows, to keep steps sound.
             excess = np.maximum(z * pull @ weights / (weights.sum() + TINY), 1)[:, None]
             precisions = weights / scale**2 / (excess - 1 + 1 / LOCATION_INFORMATION)
             about_location = np.array([of_location * one @ of_location.T for one in precisions])

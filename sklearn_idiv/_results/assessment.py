@@ -89,7 +89,8 @@ class Assessment(Record):
         """One of "applies", "degraded" and "uncertain". It follows from ``chance_degraded``.
 
         It is "applies" if that chance is at most ``(1 - confidence) / 2`` and there are no ``doubts``, and "degraded"
-        if it is at least 0.8, or up to 0.97 among many segments. With too few rows or labels to judge, it is "uncertain".
+        if it is at least 0.8, or up to 0.97 among many segments. With too few rows or labels to judge, it is
+        "uncertain".
         """
         return self._findings.verdict
 
@@ -188,7 +189,8 @@ class Assessment(Record):
         """An importance weight for each reference row, computed on first use.
 
         They have a mean of 1, and are flattened if need be until they are worth half of the rows. If the reference has
-        over 4,000 rows, read those of a result that was loaded from a file with :meth:`DiscrepancyEstimator.weights_of`.
+        over 4,000 rows, read those of a result that was loaded from a file with
+        :meth:`DiscrepancyEstimator.weights_of`.
         """
         if (importance := self._diagnosis.importance) is None:
             raise ValueError("A monitor keeps no weights. Take them from the result of add, or call assess.")

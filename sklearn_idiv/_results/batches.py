@@ -41,7 +41,8 @@ class Batch:
 
 def _with_reference(result: Assessment, learnt: Learnt | None) -> Assessment:
     """Take the reference from a result, or each would bring a worker's copy of it, and give it back."""
-    assert isinstance(importance := result._diagnosis.importance, Importance)
+    importance = result._diagnosis.importance
+    assert isinstance(importance, Importance)
     diagnosis = replace(
         result._diagnosis, importance=replace(importance, source=learnt.losses.source if learnt else "")
     )
@@ -112,11 +113,11 @@ def _with_weights(batches: Iterable[tuple[Any, Rows]], sample_weight: Any) -> It
     shared = sample_weight is None or is_name(sample_weight)
     others = iter(()) if shared or isinstance(sample_weight, Mapping) else iter(sample_weight)
     for key, X in batches:
-        own = sample_weight.get(key) if isinstance(sample_weight, Mapping) else next(others, None)
+        own: Any = sample_weight.get(key) if isinstance(sample_weight, Mapping) else next(others, None)
         if not shared and np.ndim(own) != 1:
             raise ValueError(
-                f"sample_weight has no weights for batch {key!r}. Without `by`, it must name a column, or hold an array "
-                "for each batch."
+                f"sample_weight has no weights for batch {key!r}. Without `by`, it must name a column, or hold an "
+                "array for each batch."
             )
         yield Batch(key, X, sample_weight if shared else own)
 

@@ -139,7 +139,7 @@ def memorisation_doubts(comparison: Comparison) -> Iterator[str]:
     # Another choice of rows can have a smaller rough part too.
     if not seen and reference.curves and (z := _memorisation_z(reference)) > 0 and not len(comparison.columns.moved):
         outputs = np.vstack([side.linear for side in sides])
-        parts = np.split(rough_part(outputs, np.vstack([side.codes for side in sides])), [len(reference.view)])
+        parts = np.split(rough_part(outputs, np.vstack([side.basis_scores for side in sides])), [len(reference.view)])
         # A model that is short of its best shows the first sign on any rows, so that alone is never enough.
         seen = (
             min(z, SIGNIFICANT_Z) / 2 + shrinkage_z(*parts) / np.sqrt(reference.dependence.units.design_effect)
@@ -158,7 +158,7 @@ def _memorisation_z(reference: Reference) -> float:
     view, targets = reference.view, reference.view.sample.targets[:, None]
     proba = None if reference.regression else view.proba
     residuals = targets - view.signal if proba is None else (targets == np.arange(proba.shape[1])) - proba
-    return score_z(rough_part(view.signal, view.codes), view.signal, residuals, proba)
+    return score_z(rough_part(view.signal, view.basis_scores), view.signal, residuals, proba)
 
 
 @learnt
@@ -177,7 +177,7 @@ def _is_blind(comparison: Comparison) -> bool:
     before, batch = comparison.reference.view.moments, comparison.batch
     move = batch.moments.mean - before.mean
     for ratio, width in ((comparison.output_ratio, batch.summary_width), (comparison.feature_ratio, len(move))):
-        z, length = mean_test(move[:width], before.covariance[:width, :width], comparison.noise())
+        z, length = mean_test(move[:width], before.covariance[:width, :width], comparison.mean_variance())
         if z > 2 * SIGNIFICANT_Z and length > 1 and ratio.divergence < MATERIAL * min(length / 2, 2):
             return True
     return False

@@ -97,12 +97,11 @@ class Judge:
 
     @cached_property
     def _explanations(self) -> dict[str, float]:
-        """The fitted weights, times what the labels make of each."""
+        """The fitted weights or, once there are labels, the posterior's."""
         posterior, weights = self.draws.posterior, self.diagnosis.weights
-        if not len(posterior.state.labels):
-            return by_cause(weights)
-        factors = posterior.bayes_factors()
-        return by_cause({name: max(weight, 1e-12) * factors.get(name, 0) for name, weight in weights.items()})
+        return by_cause(
+            dict.fromkeys(weights, 0.0) | posterior.hypothesis_weights() if len(posterior.state.labels) else weights
+        )
 
     @property
     def _risk_limit(self) -> MetricLimit:
@@ -116,9 +115,9 @@ class Judge:
     def estimate(self, limit: MetricLimit) -> MetricEstimate:
         """Estimate the risk or a metric, and give its verdict."""
         figure, chance, verdict = self.figure(limit), np.nan, "uncertain"
-        value, low, high = self.draws.estimate(figure, self.limits.confidence)
+        ends: Any = self.draws.estimate(figure, self.limits.confidence)
+        value, low, high = ends if np.ndim(ends[0]) else map(float, ends)
         if not np.ndim(value):
-            value, low, high = float(value), float(low), float(high)
             if np.isfinite([limit.reference, limit.tolerance]).all() and not np.isnan(value):
                 edge = limit.worse * limit.reference + limit.tolerance
                 chance = self.draws.chance_above(lambda labellings: limit.worse * figure(labellings), edge)
@@ -132,7 +131,7 @@ class Judge:
         """Tell whether a fault or the labels speak against a rare class having left the batch, which is no failure."""
         posterior = self.draws.posterior
         column = guard.read(posterior.loss.classes).positive(posterior.widened(posterior.state.outputs))
-        seen = np.count_nonzero(posterior.labelled.targets == column)
+        seen = int(np.count_nonzero(posterior.labelled.targets == column))
         return self._explanations.get("fault", 0) > 1 / 2 or seen >= LEAST_SEEN
 
     def _counts(self, limit: MetricLimit) -> bool:

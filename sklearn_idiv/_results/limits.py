@@ -82,8 +82,8 @@ class Limits:
         known = [one for one in (greater_is_better, read.stated_direction, direction(probed)) if one is not None]
         if not known:
             raise ValueError(
-                f"Nothing tells whether more of {read.name!r} is better: a perfect model is at neither end of its range. "
-                "Pass greater_is_better=True or False, to metric or to scikit-learn's make_scorer."
+                f"Nothing tells whether more of {read.name!r} is better: a perfect model is at neither end of its "
+                "range. Pass greater_is_better=True or False, to metric or to scikit-learn's make_scorer."
             )
         found = MetricLimit(read.name, metric, options, float(value), bool(known[0]), np.nan)
         if tolerance is not None and tolerance != "auto":
@@ -156,7 +156,7 @@ def _defined_value(metric: Metric, part: LabelledSample) -> float:
 
 
 def _auto_tolerance(reference: float, best: float, classes: Array | None) -> float:
-    """Give the default: for a classifier's score of at most 1, five points or half of it; else a share of its shortfall."""
+    """Give a classifier's score of at most 1 five points or half of itself, and others a share of their shortfall."""
     if classes is not None and np.isclose(best, 1) and reference <= 1:
         return float(min(AUTO_POINTS, max(reference, 0) / 2))
     # Where a perfect model has no value, or the same one, there is no shortfall to go by.

@@ -53,9 +53,9 @@ class AssessmentSeries(Record, Sequence[Assessment]):
         alarms = [
             alarm for place, alarm in enumerate(self.alarms) if alarm.raised in keys or place >= self._acknowledged
         ]
-        heard = len(alarms) - (len(self.alarms) - self._acknowledged)
+        acknowledged = len(alarms) - (len(self.alarms) - self._acknowledged)
         return AssessmentSeries(
-            keys, self.assessments[index], tuple(alarms), heard, self._segmented, self._earlier[index]
+            keys, self.assessments[index], tuple(alarms), acknowledged, self._segmented, self._earlier[index]
         )
 
     def to_frame(self) -> Any:
@@ -164,7 +164,6 @@ class AssessmentSeries(Record, Sequence[Assessment]):
         lines = []
         for key, one in zip(self.keys, self, strict=True):
             risk, low, high = (amount(value, one.loss == "zero_one") for value in (one.risk, *one.interval))
-            lines.append(
-                f"{key!s:<{width}}  {one.verdict:<9}  {risk:>7}  ({low} to {high})  harm: {chance(one.chance_degraded):<8}  shift: {one.shift}"
-            )
+            figures = f"{risk:>7}  ({low} to {high})  chance of harm: {chance(one.chance_degraded)}"
+            lines.append(f"{key!s:<{width}}  {one.verdict:<9}  {figures}  shift: {one.shift}")
         return "\n".join([*lines, *map(str, self.alarms[self._acknowledged :])])

@@ -178,7 +178,7 @@ def caption(row: RiskyRow, loss: str) -> str:
 def caveat(summary: Summary) -> str:
     """Say what the estimate can and cannot see."""
     if summary.n_labels:
-        return f"This estimate uses {summary.n_labels} of the batch's labels, so its interval does not rest on the kind of shift."
+        return f"This estimate uses {summary.n_labels} of the batch's labels, so its interval allows for any shift."
     if summary.earlier:
         batches = "one earlier batch" if summary.earlier == 1 else f"{summary.earlier} earlier batches"
         return f"This estimate uses the labels of {batches}. A new change in the labels alone needs this batch's own."
@@ -199,7 +199,7 @@ def label_alarm(figure: Figure, labels: int, batches: int) -> str:
     )
 
 
-def gross_alarm(figure: Figure, summary: Summary, *, confirmed: bool) -> str:
+def estimate_alarm(figure: Figure, summary: Summary, *, confirmed: bool) -> str:
     """Say what is wrong with a grossly degraded batch."""
     support = "The batch's labels confirm it." if confirmed else "No labels confirm it yet."
     return " ".join([figure_sentence(figure, summary), *(_causes(summary) if summary.shift != "none" else ()), support])
@@ -230,7 +230,7 @@ def _settling(summary: Summary) -> str:
     count = int(float(f"{min(needed, 1e9):.1g}"))
     if count < summary.unlabelled:
         return f"about {count:,}{more} labels would settle it. Take them from rows_to_label({count}), for with_labels"
-    return f"it may take all {summary.unlabelled:,} unlabelled rows, or more, to settle it. Start with rows_to_label and with_labels"
+    return f"it may take all {summary.unlabelled:,} open rows to settle it. Start with rows_to_label and with_labels"
 
 
 def printed(summary: Summary) -> str:

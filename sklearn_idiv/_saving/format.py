@@ -93,8 +93,8 @@ class Record(Saved):
         vars(self).update(_unpacked_fields(type(self), unstamp(state, type(self))))
 
 
-def _is_private(kind: Any) -> bool:
-    return is_dataclass(kind) and kind.__module__.startswith("sklearn_idiv.") and not issubclass(kind, Saved)
+def _is_private(kind: type) -> bool:
+    return kind.__module__.startswith("sklearn_idiv.") and not issubclass(kind, Saved) and is_dataclass(kind)
 
 
 def pack(record: Any) -> Packed:

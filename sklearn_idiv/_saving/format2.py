@@ -112,7 +112,9 @@ def _entry(entry: Packed, reference: Reference, baseline: Baseline) -> Entry:
         # Its features were in the order of their columns' effects on the model.
         order = np.arange(reference.view.features.shape[1])
         order = (
-            order if reference.embedding else np.argsort(-reference.relevance[reference.owners[order]], kind="stable")
+            order
+            if reference.embedding
+            else np.argsort(-reference.relevance[reference.curve_index[order]], kind="stable")
         )
         kept = np.zeros((len(outputs), len(order)), np.float32)
         kept[:, order[: entry["codes"].shape[1]]] = entry["codes"] / CODE_STEPS
@@ -173,10 +175,8 @@ def _state(old: Packed, baseline: Baseline, outputs: Outputs, predictives: list[
 def _limits(old: Packed) -> Limits:
     metrics = [
         MetricLimit(
-            *(one[name] for name in ("name", "metric", "options", "reference")),
-            bool(one["best"] > one["reference"] or one["best"] == one["reference"] != 0),
-            one["tolerance"],
-            one["guard"],
+            **{name: value for name, value in one.items() if name != "best"},
+            greater_is_better=bool(one["best"] > one["reference"] or one["best"] == one["reference"] != 0),
         )
         for one in old["_rules"]["watches"]
     ]

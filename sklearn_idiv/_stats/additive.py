@@ -15,7 +15,7 @@ MAX_PARAMETERS, MAX_KNOTS = 480, 12
 # A column is taken to be ignored if it explains less than this share of the outputs' variance.
 LEAST_SHARE = 3e-4
 # Numbers that stand for one column in the diagnosis.
-MAX_CODES = 3
+MAX_BASIS = 3
 # Rows enough to find a pair of columns that act together.
 PAIR_ROWS = 2000
 # Quantiles at which two distributions of effects are compared.
@@ -29,15 +29,15 @@ class Curve:
     index: int  # among the features
     knots: Array
     effect: Array  # its additive part of the outputs
-    codes: Array  # uncorrelated functions of unit variance that span its effect and its own shape
+    basis_scores: Array  # uncorrelated functions of unit variance that span its effect and its own shape
     interaction: float  # the variance of the outputs that it explains only together with another column
     variance: float  # all that it explains, with half of the interaction
 
     @cached_property
     def _lines(self) -> list[Array]:
-        """For the effect and for the codes: each piece's start, then the heights there, then the slopes."""
+        """For the effect and for the basis scores: each piece's start, then the heights there, then the slopes."""
         lines, starts = [], np.append(self.knots, 0)
-        for table in (self.effect, self.codes):
+        for table in (self.effect, self.basis_scores):
             slopes = np.zeros(table.shape)
             slopes[:-2] = np.diff(table[:-1], axis=0) / np.diff(self.knots)[:, None]
             lines.append(np.vstack([starts, table.T, slopes.T]))
@@ -57,19 +57,19 @@ class Curve:
         """Evaluate the effect, which is flat beyond the knots. The shape is (outputs, rows)."""
         return self._read(self._lines[0], cells)
 
-    def codes_at(self, cells: Array) -> Array:
-        """Evaluate the codes in the same way."""
+    def basis_at(self, cells: Array) -> Array:
+        """Evaluate the basis scores in the same way."""
         return self._read(self._lines[1], cells)
 
 
 def encode(curves: list[Curve], values: Array, out: Array | None = None) -> Array:
-    """Give the curves' codes for a table, with shape (rows, codes)."""
-    ends = np.cumsum([0, *(curve.codes.shape[1] for curve in curves)])
-    codes = np.empty((len(values), ends[-1]), np.float32, order="F") if out is None else out
-    for rows in chunks(len(values), 2 * MAX_CODES + 1):
+    """Give the curves' basis scores for a table, with shape (rows, basis scores)."""
+    ends = np.cumsum([0, *(curve.basis_scores.shape[1] for curve in curves)])
+    basis_scores = np.empty((len(values), ends[-1]), np.float32, order="F") if out is None else out
+    for rows in chunks(len(values), 2 * MAX_BASIS + 1):
         for curve, (start, end) in zip(curves, pairwise(ends.tolist()), strict=True):
-            codes[rows, start:end] = curve.codes_at(values[rows, curve.index]).T
-    return codes
+            basis_scores[rows, start:end] = curve.basis_at(values[rows, curve.index]).T
+    return basis_scores
 
 
 def effects(curves: list[Curve], values: Array) -> Array:
@@ -77,18 +77,19 @@ def effects(curves: list[Curve], values: Array) -> Array:
     return np.array([curve.effect_at(values[:, curve.index]) for curve in curves], np.float32)
 
 
-def effect_quantiles(curves: list[Curve], parts: Array, codes: Array) -> tuple[Array, Array]:
+def effect_quantiles(curves: list[Curve], parts: Array, basis_scores: Array) -> tuple[Array, Array]:
     """Give the quantiles of each function by which a curve moves the outputs, and each function's curve.
 
-    The functions are the curves' `effects`, and their parts in interactions, which are taken to follow their codes.
+    The functions are the curves' `effects`, and their parts in interactions, which are taken to follow their
+    basis scores.
     """
-    widths = np.array([curve.codes.shape[1] for curve in curves])
+    widths = np.array([curve.basis_scores.shape[1] for curve in curves])
     sizes = np.repeat(np.sqrt([curve.interaction for curve in curves] / widths), widths).astype(np.float32)
-    table = np.vstack([parts.reshape(-1, len(codes)), codes.T[sizes > 0] * sizes[sizes > 0, None]])
+    table = np.vstack([parts.reshape(-1, len(basis_scores)), basis_scores.T[sizes > 0] * sizes[sizes > 0, None]])
     table.sort()
     places = np.arange(len(curves))
-    owners = np.concatenate([np.repeat(places, parts.shape[1]), np.repeat(places, widths)[sizes > 0]])
-    return table[:, (EFFECT_LEVELS * len(codes)).astype(int)].astype(float), owners
+    curve_index = np.concatenate([np.repeat(places, parts.shape[1]), np.repeat(places, widths)[sizes > 0]])
+    return table[:, (EFFECT_LEVELS * len(basis_scores)).astype(int)].astype(float), curve_index
 
 
 def residual_effects(residual: Array, values: Array, moves: Array, noise: float, usual: float) -> Array:
@@ -187,12 +188,14 @@ def fit_curves(values: Array, columns: Array, categorical: Array, outputs: Array
     residual, least = outputs - design.T @ heights.astype(np.float32), LEAST_SHARE * float(outputs.var(axis=0).sum())
     noise = float(np.sum(residual**2)) / max(rows - sum(basis.freedom for basis in bases), rows / 4)
 
-    codes = [_codes(basis, heights[part], gram[part, part] / rows) for basis, part in zip(bases, parts, strict=True)]
+    basis_scores = [
+        _codes(basis, heights[part], gram[part, part] / rows) for basis, part in zip(bases, parts, strict=True)
+    ]
     pairs = _interactions(
-        [mix.T[:2].astype(np.float32) @ b.rows for mix, b in zip(codes, bases, strict=True)], residual
+        [mix.T[:2].astype(np.float32) @ b.rows for mix, b in zip(basis_scores, bases, strict=True)], residual
     )
     curves = []
-    for j, basis, part, mix, together in zip(columns, bases, parts, codes, pairs, strict=True):
+    for j, basis, part, mix, together in zip(columns, bases, parts, basis_scores, pairs, strict=True):
         alone = float(np.sum(heights[part] * (gram[part, part] @ heights[part]))) / rows
         alone *= alone > max(least, SIGNIFICANT_Z * noise * basis.freedom / rows)
         together *= together > np.sqrt(LEAST_SHARE) * outputs.var(axis=0).sum()
@@ -208,20 +211,20 @@ def _codes(basis: _Basis, heights: Array, covariance: Array) -> Array:
     shape = np.eye(len(heights))[:, -basis.shape.shape[1] :] if merged else basis.shape
     shapes = np.c_[heights / np.sqrt(max(np.sum(heights * (covariance @ heights)), 1e-30)), shape]
     strength, axes = np.linalg.eigh(shapes.T @ covariance @ shapes)
-    best = np.flatnonzero(strength > JITTER)[::-1][:MAX_CODES]
+    best = np.flatnonzero(strength > JITTER)[::-1][:MAX_BASIS]
     return shapes @ axes[:, best] / np.sqrt(strength[best])
 
 
-def _interactions(codes: list[Array], residual: Array) -> Array:
-    """For each column, give the most of the residual's variance that its codes times another column's explain."""
-    owners = np.repeat(np.arange(len(codes)), list(map(len, codes)))
-    stacked, residual = np.vstack(codes)[:, :PAIR_ROWS].clip(-SIGNIFICANT_Z, SIGNIFICANT_Z), residual[:PAIR_ROWS]
+def _interactions(basis_scores: list[Array], residual: Array) -> Array:
+    """For each column, give the most of the residual's variance that its basis times another column's explains."""
+    curve_index = np.repeat(np.arange(len(basis_scores)), list(map(len, basis_scores)))
+    stacked, residual = np.vstack(basis_scores)[:, :PAIR_ROWS].clip(-SIGNIFICANT_Z, SIGNIFICANT_Z), residual[:PAIR_ROWS]
     squares = stacked**2
-    size, explained = squares @ squares.T + 1e-12, np.zeros((len(owners), len(owners)))
-    for left in residual.T[np.argsort(-residual.var(axis=0))[:MAX_CODES]]:
+    size, explained = squares @ squares.T + 1e-12, np.zeros((len(curve_index), len(curve_index)))
+    for left in residual.T[np.argsort(-residual.var(axis=0))[:MAX_BASIS]]:
         weighted = stacked * left
         link = weighted @ stacked.T
         # There are many pairs, so each must pass twice the usual bar.
         explained += (link**2 > (2 * SIGNIFICANT_Z) ** 2 * (weighted**2 @ squares.T)) * link**2 / size / len(left)
-    member = np.eye(len(codes))[owners]
-    return (member.T @ explained @ member * (1 - np.eye(len(codes)))).max(axis=1)
+    member = np.eye(len(basis_scores))[curve_index]
+    return (member.T @ explained @ member * (1 - np.eye(len(basis_scores)))).max(axis=1)

@@ -11,11 +11,11 @@ from sklearn_idiv._stats.significance import JITTER
 from sklearn_idiv._typing import Array
 
 
-def rough_part(signal: Array, codes: Array) -> Array:
-    """Give what is left of a signal of shape (rows, outputs) after least squares on the columns' codes."""
-    signal, codes = signal - signal.mean(axis=0), codes - codes.mean(axis=0, dtype=float)
-    gram = codes.T @ codes + JITTER * np.eye(codes.shape[1])
-    return signal - codes @ np.linalg.solve(gram, codes.T @ signal)
+def rough_part(signal: Array, basis_scores: Array) -> Array:
+    """Give what is left of a signal of shape (rows, outputs) after least squares on the columns' basis scores."""
+    signal, basis_scores = signal - signal.mean(axis=0), basis_scores - basis_scores.mean(axis=0, dtype=float)
+    gram = basis_scores.T @ basis_scores + JITTER * np.eye(basis_scores.shape[1])
+    return signal - basis_scores @ np.linalg.solve(gram, basis_scores.T @ signal)
 
 
 def score_z(rough: Array, signal: Array, residuals: Array, proba: Array | None = None) -> float:

@@ -16,7 +16,7 @@ MAX_COORDINATES = 512
 
 
 @dataclass(frozen=True)
-class Sphere:
+class Normaliser:
     """Standardises an embedding's coordinates, and then gives every row the same length."""
 
     columns: Array

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import blobs, frozen_model, rare, select, table, words
+from scipy import stats
 from sklearn import metrics
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
@@ -228,3 +229,100 @@ def test_a_rare_class_model_that_ranks_at_chance_is_degraded_once_labels_show_it
 def test_a_batch_without_positives_has_no_recall(idiv):
     found = fully(idiv.assess(X[y == 0]), y[y == 0]).metric("recall")
     assert (np.isnan(found.value), found.verdict) == (True, "uncertain")
+
+
+def default_rate(y_true, y_pred):
+    return np.mean(y_true)
+
+
+def test_a_direction_that_cannot_be_known_is_asked_for(result, regressor):
+    def approvals(y_true, y_pred):
+        return np.mean(y_pred)
+
+    def bias(y_true, y_pred):
+        return np.mean(y_pred - y_true)
+
+    for call in (
+        lambda: result.metric(default_rate),
+        lambda: result.metric(approvals),
+        lambda: regressor.assess(X).metric(bias),
+        lambda: DiscrepancyEstimator(metrics={default_rate: 0.01}).fit(X, y),
+    ):
+        with pytest.raises(ValueError, match="greater_is_better"):
+            call()
+    doubled = fully(result, y | (X["noise"] > 0).to_numpy())
+    verdicts = [doubled.metric(default_rate, greater_is_better=way).verdict for way in (False, True)]
+    assert (verdicts, result.estimate(default_rate)) == (["degraded", "applies"], pytest.approx(y.mean(), abs=0.03))
+    assert doubled.metric(metrics.make_scorer(default_rate, greater_is_better=False)).verdict == "degraded"
+
+
+def test_a_scorers_sign_gives_its_direction(result):
+    flipped = fully(result, 1 - y)
+    assert flipped.metric("positive_likelihood_ratio").verdict == "degraded"
+    rows, labels = blobs(400, 0, 2)
+    rows[:, 0] += 30 * labels
+    never_wrong = fully(DiscrepancyEstimator(random_state=0).fit(rows, labels).assess(rows + 0.01), 1 - labels)
+    assert never_wrong.metric(metrics.make_scorer(metrics.zero_one_loss, greater_is_better=False)).verdict == "degraded"
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive"), [((0, 1), 1), ((1, 2), 1), (("no", "yes"), "yes"), (("ok", "fraud"), "fraud")]
+)
+def test_one_rule_gives_the_positive_class(idiv, classes, positive):
+    def logged(rows):
+        return idiv.predict_proba(rows)[:, 1]
+
+    names, (reference, known) = np.array(classes), table(1000, 1)
+    fitted = DiscrepancyEstimator(PrecomputedClassifier(classes), random_state=0).fit(logged(reference), names[known])
+    result, said = fully(fitted.assess(logged(X)), names[y]), names[idiv.predict(X)]
+    f1, jaccard = (score(names[y], said, pos_label=positive) for score in (metrics.f1_score, metrics.jaccard_score))
+    for form in ("f1", metrics.f1_score, metrics.make_scorer(metrics.fbeta_score, beta=1)):
+        assert result.estimate(form) == pytest.approx(f1)
+    assert result.estimate("jaccard") == pytest.approx(jaccard)
+
+    def own_auc(y_true, y_score):
+        return metrics.roc_auc_score(y_true == classes[1], y_score)
+
+    assert result.estimate(own_auc) == pytest.approx(result.estimate("roc_auc"))
+    assert result.estimate("roc_auc") == pytest.approx(metrics.roc_auc_score(y, logged(X)))
+    assert result.estimate("neg_log_loss") == pytest.approx(-metrics.log_loss(y, logged(X)))
+
+
+def test_scorers_of_many_classes_read_what_scikit_learns_do(three):
+    model, result, batch, labels = three
+    hinge = metrics.make_scorer(metrics.hinge_loss, greater_is_better=False, response_method="decision_function")
+    for scorer in ("average_precision", "roc_auc_ovo", "top_k_accuracy", hinge):
+        scorer = metrics.get_scorer(scorer)
+        assert fully(result, labels).estimate(scorer) == pytest.approx(scorer(model, batch, labels))
+    assert result.estimate("roc_auc_ovo") == pytest.approx(fully(result, labels).estimate("roc_auc_ovo"), abs=0.03)
+    for options in ({}, {"pos_label": "c"}):
+        assert result.estimate(metrics.fbeta_score, beta=1, **options) == pytest.approx(
+            result.estimate("f1", **options)
+        )
+    proba = model.predict_proba(batch)
+    logged = DiscrepancyEstimator(PrecomputedClassifier(model.classes_)).fit(proba, labels).assess(proba)
+    with pytest.raises(ValueError, match="only this model's probabilities are known"):
+        logged.estimate(hinge)
+
+
+def test_ks_and_wape(idiv, result, regressor):
+    scores, targets = idiv.predict_proba(X)[:, 1], table(3000, 2, True)[1]
+    for name, found, labels, truth in [
+        ("ks", result, y, stats.ks_2samp(scores[y == 1], scores[y == 0]).statistic),
+        ("wape", regressor.assess(X), targets, np.abs(regressor.predict(X) - targets).sum() / np.abs(targets).sum()),
+    ]:
+        estimate = found.metric(name)
+        assert fully(found, labels).estimate(name) == pytest.approx(truth)
+        assert (estimate.interval[0] < truth < estimate.interval[1], estimate.greater_is_better) == (True, name == "ks")
+    assert fully(result, 1 - y).metric("ks").verdict == "degraded"
+
+
+def test_a_monitored_metric_keeps_its_limit_however_it_is_written():
+    idiv = DiscrepancyEstimator(frozen_model(), metrics={"recall": 0.123}, random_state=0).fit(*table(1000, 1))
+
+    def missed(y_true, y_pred):
+        return np.mean(y_pred[y_true == 1] == 0)
+
+    result = idiv.assess(X[:500])
+    named, own = result.metric("recall"), result.metric(missed)
+    assert (own.tolerance, own.verdict, own.chance_degraded) == (0.123, named.verdict, named.chance_degraded)

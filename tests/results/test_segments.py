@@ -1,12 +1,13 @@
 """Each segment against the same segment of the reference."""
 
+import io
 import pickle
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from problems import Page, assert_same, assert_sound, words
+from problems import Page, assert_same, assert_sound, frozen_model, table, words
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -50,13 +51,13 @@ def healthy(idiv):
 
 
 def test_healthy_segments_are_not_degraded_however_hard_they_are(idiv, healthy):
-    table, truth = healthy.to_frame(), pd.Series(np.abs(idiv.predict(X) - y)).groupby(X["district"]).mean()
+    frame, truth = healthy.to_frame(), pd.Series(np.abs(idiv.predict(X) - y)).groupby(X["district"]).mean()
     reference, targets = homes(7000, 1)
     before = pd.Series(np.abs(idiv.predict(reference) - targets)).groupby(reference["district"]).mean()
-    assert "degraded" not in set(table["verdict"])
-    np.testing.assert_allclose(table["reference_risk"], before)
-    assert truth.between(table["low"], table["high"]).mean() >= 0.85
-    assert np.mean(np.abs(np.log(table["risk"] / truth))) < 0.12
+    assert "degraded" not in set(frame["verdict"])
+    np.testing.assert_allclose(frame["reference_risk"], before)
+    assert truth.between(frame["low"], frame["high"]).mean() >= 0.85
+    assert np.mean(np.abs(np.log(frame["risk"] / truth))) < 0.12
     assert_sound(healthy[0])
 
 
@@ -112,3 +113,57 @@ def test_a_segment_takes_labels(healthy):
 def test_a_harmless_change_in_every_segment_degrades_none(idiv):
     grown = X.assign(**{name: X[name] + 0.7 for name in NUMBERS})
     assert "degraded" not in {one.verdict for one in idiv.assess_segments(grown, "district")}
+
+
+def random_segments(rows, seed, names):
+    X, y = table(rows, seed)
+    return X.assign(
+        shop=pd.Series(np.random.default_rng(seed).choice(np.array(names, object), rows)).infer_objects()
+    ), y
+
+
+def shops(names):
+    return DiscrepancyEstimator(frozen_model(), random_state=0).fit(*random_segments(4000, 1, names))
+
+
+def test_a_damaged_new_segment_is_measured_and_spoils_no_other():
+    idiv, (batch, labels) = shops(list("NSE")), random_segments(3000, 2, list("NSEW"))
+    batch["age"] *= np.where(batch["shop"] == "W", 12, 1)
+    series, truth = idiv.assess_segments(batch, "shop"), (batch["shop"] == "W").to_numpy()
+    assert "degraded" not in {one.verdict for one in series}
+    assert [one.risk for one in series] == pytest.approx(
+        [0.12] * 3 + [np.mean((idiv.predict(batch) != labels)[truth])], abs=0.07
+    )
+
+
+def test_a_bad_join_in_one_small_segment_never_applies():
+    def rows(count, seed):
+        X, y = table(count, seed, True)
+        return X.assign(shop=np.random.default_rng(seed).integers(20, size=count)), y
+
+    idiv = DiscrepancyEstimator(frozen_model(regression=True), random_state=0).fit(*rows(3000, 1))
+    batch = rows(3000, 2)[0].query("shop < 6")
+    joined = batch.assign(age=batch.groupby("shop")["age"].transform(lambda ages: ages.to_numpy()[::-1]))
+    for key, result in zip(range(6), idiv.assess_segments(joined, "shop"), strict=True):
+        assert result.verdict != "applies" or idiv.assess(joined[joined["shop"] == key]).verdict == "applies"
+        assert result.interval[1] > result.reference_risk + result.tolerance
+
+
+@pytest.mark.parametrize(
+    "names", [["00501", "02134"], list(pd.to_datetime(["2020-01-01", "2021-01-01"])), [True, False, None]], ids=repr
+)
+def test_segments_survive_a_csv_file(names):
+    idiv, batch = shops(names), random_segments(1500, 2, names)[0]
+    clean, read = (
+        idiv.assess_segments(one, "shop") for one in (batch, pd.read_csv(io.StringIO(batch.to_csv(index=False))))
+    )
+    assert (read.keys, len(clean)) == (clean.keys, len(names))
+    for pair in zip(clean, read, strict=True):
+        assert_same(*pair, 1e-3)
+        assert pair[1].to_dict()["n_reference_rows"] > 1000
+
+
+def test_tiny_segments_share_a_diagnosis_and_keep_their_own_level(idiv):
+    frame = idiv.assess_segments(X[:1200], "district").to_frame()
+    assert set(frame["verdict"]) == {"uncertain"}
+    assert np.corrcoef(frame["risk"], frame.index)[0, 1] > 0.9

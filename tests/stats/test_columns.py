@@ -49,8 +49,8 @@ def test_the_surrogate_recovers_curves_and_leaves_out_noise(rng):
         {0: 4, 1: 1 - 2 / np.pi, 3: 3 / 16}, rel=0.1
     )
     assert np.std(effects(curves, values).sum(axis=0).T - outputs) < 0.05 * outputs.std()
-    codes = encode(curves[1:2], values)
-    np.testing.assert_allclose(np.cov(codes.T, ddof=0), np.eye(codes.shape[1]), atol=1e-3)
+    basis_scores = encode(curves[1:2], values)
+    np.testing.assert_allclose(np.cov(basis_scores.T, ddof=0), np.eye(basis_scores.shape[1]), atol=1e-3)
     assert screen(values, categorical, outputs).argsort().tolist() == [2, 3, 1, 0]
 
 

@@ -7,7 +7,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn_idiv._stats.arrays import softmax
 from sklearn_idiv._stats.best_bin import known_share
 from sklearn_idiv._stats.clusters import ClassSpace, class_means, fit_clusters
-from sklearn_idiv._stats.neighbours import Sphere, agreement
+from sklearn_idiv._stats.neighbours import Normaliser, agreement
 from sklearn_idiv._stats.support import Support, link, near_copy_radius, nearest
 from sklearn_idiv._stats.weighting import balance, flatten, moments, truncate
 
@@ -73,6 +73,6 @@ def test_best_bin_estimation(novel, rng):
 
 def test_neighbours_agree_by_direction_and_not_by_length():
     known = np.repeat([[1.0, 0], [0, 1]], 6, axis=0) + np.random.default_rng(0).normal(0, 0.05, (12, 2))
-    sphere, labels = Sphere.learn(known), np.repeat([0, 1], 6)
-    rows = sphere(np.array([[9.0, -8], [9, -8]]))
-    assert agreement(rows, np.array([0, 1]), sphere(known), labels).tolist() == [1, 0]
+    normaliser, labels = Normaliser.learn(known), np.repeat([0, 1], 6)
+    rows = normaliser(np.array([[9.0, -8], [9, -8]]))
+    assert agreement(rows, np.array([0, 1]), normaliser(known), labels).tolist() == [1, 0]

@@ -10,24 +10,28 @@ from sklearn_idiv._stats.weighting import moments
 from sklearn_idiv._typing import Array
 
 
-def company(comparison: Comparison, suspects: Array) -> Statistics:
+def conditional_mean_test(comparison: Comparison, flagged: Array) -> Statistics:
     """Test two accounts of the other columns' means: that they stayed, and that rows were chosen by the odd column."""
-    reference, owners, histograms = comparison.reference, comparison.reference.owners, comparison.reference.histograms
+    reference, curve_index, histograms = (
+        comparison.reference,
+        comparison.reference.curve_index,
+        comparison.reference.histograms,
+    )
     odd = int(np.argmax(comparison.columns.moves[1][reference.columns]))
-    index, others = reference.columns[odd], ~suspects[owners] & (owners != odd)
+    index, others = reference.columns[odd], ~flagged[curve_index] & (curve_index != odd)
     ratio = comparison.columns.bin_shares[index] / (histograms.shares[index] + 1 / len(reference.view))
     weights = ratio[histograms.bins(index, reference.view.sample.features[:, index])] + 1e-6
 
     # Choosing the middle of the odd column leaves the others' means alone, but narrows their prediction of it.
-    covariance = reference.code_moments.covariance[others]
-    slopes = np.linalg.solve(regularised(covariance[:, others]), covariance[:, np.argmax(owners == odd)])
+    covariance = reference.basis_moments.covariance[others]
+    slopes = np.linalg.solve(regularised(covariance[:, others]), covariance[:, np.argmax(curve_index == odd)])
     slopes = (slopes / np.sqrt(slopes @ covariance[:, others] @ slopes + 1e-12)).astype(np.float32)
-    before, after = (side.codes[:, others] for side in (reference.view, comparison.batch))
+    before, after = (side.basis_scores[:, others] for side in (reference.view, comparison.batch))
     before, after = (np.vstack([side.T, np.abs(side @ slopes)]).T for side in (before, after))
 
-    plain, chosen, noise = moments(before), moments(before, weights), comparison.noise(weights)
+    plain, chosen, noise = moments(before), moments(before, weights), comparison.mean_variance(weights)
     move, expected = column_means(after) - plain.mean, chosen.mean - plain.mean
-    stay_z, stay = mean_test(move, plain.covariance, comparison.noise())
+    stay_z, stay = mean_test(move, plain.covariance, comparison.mean_variance())
     follow_z, follow = mean_test(move - expected, (plain.covariance + chosen.covariance) / 2, noise)
     direction = np.linalg.solve(regularised(plain.covariance), expected)
     by_chance = len(move) * (1 / effective_rows(weights) - 1 / len(weights))
