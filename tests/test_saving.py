@@ -271,6 +271,20 @@ def test_other_objects_of_format_2_give_their_answers(second):
     assert_answers_as_saved(second)
 
 
+@pytest.mark.parametrize("kind", ["values", "classes", "three"])
+def test_the_stored_file_of_format_3_is_whole_and_goes_on(kind):
+    case = joblib.load(Path(__file__).parent / "data" / "format3.joblib")[kind]
+    for result, summary in case["results"].values():
+        assert reports(result.to_dict(), summary)
+    some, monitor = case["results"]["some"][0], case["monitor"]
+    again = case["estimator"].assess(case["batch"], sample_weight=case["weights"])
+    ours, theirs = (one.with_labels(np.arange(120), case["labels"]).risk for one in (some, again))
+    assert ours == pytest.approx(theirs)
+    assert ([result.n_labels for result in monitor.series], monitor.waiting) == ([120, 25, 0], {"c": 5})
+    monitor.label_ids(range(205, 320), case["late"][5:])
+    assert monitor["c"].n_labels == 120
+
+
 def test_the_default_models_keys_for_levels_never_change():
     keys = [[-2582197826451865044, -8945011190603317198], [-2332108207338946159, -802802775725375439]]
     assert level_keys(pd.DataFrame({"a": ["north", None], "b": [True, False]})).tolist() == keys

@@ -104,7 +104,7 @@ def grade_left_out(records: dict[str, pd.DataFrame], args: argparse.Namespace) -
 
 def labels(records: dict[str, pd.DataFrame], args: argparse.Namespace) -> None:
     """Leave each task out of the drift's shape and of the forecast too."""
-    weighing, parts = left_out(records), grade_labels.PARTS | grade_use.PARTS
+    weighing, parts = left_out(records), grade_use.PARTS | grade_labels.PARTS
     tasks = pd.concat(records.values()).groupby("fold")["task"].unique()
     jobs = list(product(drift.PARTS, drift.FAMILIES))
     found = Parallel(-1)(delayed(drift.fits)(part, 1, regression, list(tasks)) for part, regression in jobs)
