@@ -65,7 +65,9 @@ def test_the_one_damaged_segment_is_found(idiv):
     series = idiv.assess_segments(X.assign(size=X["size"].where(X["district"] != 9030, 10 * X["size"])), "district")
     assert [key for key, one in zip(series.keys, series, strict=True) if one.verdict == "degraded"] == [9030]
     assert next(iter(series[30].drivers)) == "size"
-    assert Page(series.to_html()).words.index("9030") < Page(series.to_html()).words.index("9000")
+    words = Page(series.to_html()).words
+    assert words.index("9030") < words.index("9000")
+    assert {"chance of harm: over 99%", "chance of harm: under 1%"} & set(words)
     series.plot().figure_.canvas.draw()
 
 
