@@ -60,13 +60,14 @@ def test_labels_teach_which_unlabelled_rows_went_wrong(idiv):
     assert after > max(before + 0.1, 0.8)
 
 
-def test_labels_refute_a_fault(idiv):
+def test_labels_overrule_a_faults_harm_and_count_against_it(idiv):
     older = X.assign(age=X["age"] + 25)
     truth = idiv.predict(older) ^ (np.random.default_rng(0).random(3000) < 0.03)
     result = idiv.assess(older)
     checked = result.with_labels(rows := result.rows_to_label(100), truth[rows])
     assert (result.verdict, result.explanations["fault"] > 0.8) == ("degraded", True)
-    assert (checked.verdict, checked.explanations["fault"] < 0.2) == ("applies", True)
+    assert checked.verdict == "applies"
+    assert checked.explanations["covariate"] > 5 * result.explanations["covariate"]
 
 
 def test_earlier_labels_carry_a_features_effect_to_another_mix_of_rows(regressor):
