@@ -102,6 +102,8 @@ def test_a_large_references_weights_come_from_the_loaded_estimator(rows):
 
 @pytest.mark.parametrize("loss", ["zero_one", "log_loss"])
 def test_single_precision_for_many_classes_changes_no_figure(monkeypatch, loss):
+    # Rounding can move one draw to another explanation, and among 256 that shows in the interval's ends.
+    monkeypatch.setattr("sklearn_idiv._posterior.draws.DRAWS", 2048)
     rng, y = np.random.default_rng(0), np.arange(3000) % 150
     logits, batch = (rng.normal(size=(3000, 150)) + lead * np.eye(150)[y] for lead in (4, 3))
     idiv = DiscrepancyEstimator(PrecomputedClassifier(), loss=loss, random_state=0)
