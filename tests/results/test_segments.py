@@ -169,3 +169,11 @@ def test_tiny_segments_share_a_diagnosis_and_keep_their_own_level(idiv):
     frame = idiv.assess_segments(X[:1200], "district").to_frame()
     assert set(frame["verdict"]) == {"uncertain"}
     assert np.corrcoef(frame["risk"], frame.index)[0, 1] > 0.9
+
+
+@pytest.mark.xfail(strict=True, reason="So few rows can hide the fault, and the interval does not allow for that")
+def test_a_bad_join_in_a_small_batch_never_applies():
+    idiv = DiscrepancyEstimator(frozen_model(regression=True), random_state=0).fit(*table(3000, 1, True))
+    batches = (table(80, seed, True)[0] for seed in range(2, 42))
+    verdicts = [idiv.assess(batch.assign(age=batch["age"].to_numpy()[::-1])).verdict for batch in batches]
+    assert verdicts.count("applies") == 0
