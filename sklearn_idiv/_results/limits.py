@@ -137,7 +137,7 @@ class Limits:
         targets, outputs = reference.targets, reference.outputs
         for column in rare_classes(np.bincount(targets, reference.row_weights, len(classes))):
             member, label = (targets == column) & (reference.row_weights > 0), classes.tolist()[column]
-            positive = len(classes) == 2 and label == (1 if 1 in classes.tolist() else classes.tolist()[1])
+            positive = len(classes) == 2 and column == Metric.of("recall", {}, classes).positive(outputs)
             options, suffix = ({}, "") if positive else ({"pos_label": label}, f" of class {label}")
             ranks = member.sum() >= LEAST_FOUND and rank_z(outputs.scores[:, column], member) > SIGNIFICANT_Z
             finds = np.sum(outputs.predicted[member] == column) >= LEAST_FOUND

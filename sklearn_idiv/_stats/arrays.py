@@ -22,11 +22,6 @@ def working_copy(table: Array) -> Array:
     return np.array(table, np.float32 if width > WIDE else float, order="F" if width <= NARROW else "C")
 
 
-def empty_table(shape: tuple[int, ...]) -> Array:
-    """Make room for tables whose last axis is the classes, in the layout that is fastest for their number."""
-    return np.moveaxis(np.empty((shape[-1], *shape[:-1])), 0, -1) if shape[-1] <= NARROW else np.empty(shape)
-
-
 def take(table: Array, rows: Array | slice) -> Array:
     """Select a table's rows, keeping its layout."""
     return table.T.take(rows, axis=1).T if table.flags.f_contiguous and not isinstance(rows, slice) else table[rows]
